@@ -1,0 +1,88 @@
+"""Iteration domains, and the one split and one merge that reshape and scheduling share."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ray_msched.errors import IllegalStep
+
+
+class IterDomain:
+    """The integers in `[0, extent)`: an axis of a tensor, or a loop. Compared by identity.
+
+    `rfactor_product` marks the domains of a transform that defines a tensor's logical shape (a
+    reshape), as opposed to one that only changes its loops. It is never inherited.
+    """
+
+    __slots__ = ("extent", "is_broadcast", "is_reduction", "name", "rfactor_product")
+
+    def __init__(
+        self,
+        extent: int,
+        name: str = "i",
+        is_reduction: bool = False,
+        is_broadcast: bool = False,
+        rfactor_product: bool = False,
+    ) -> None:
+        self.extent = extent
+        self.name = name
+        self.is_reduction = is_reduction
+        self.is_broadcast = is_broadcast
+        self.rfactor_product = rfactor_product
+
+    def __repr__(self) -> str:
+        return f"{self.name}[{self.extent}]"
+
+
+class Split(NamedTuple):
+    """`whole = outer * inner.extent + inner`. The pieces may cover more than `whole`."""
+
+    whole: IterDomain
+    outer: IterDomain
+    inner: IterDomain
+
+    @property
+    def has_tail(self) -> bool:
+        return self.outer.extent * self.inner.extent != self.whole.extent
+
+
+class Merge(NamedTuple):
+    """`outer, inner = divmod(whole, inner.extent)`."""
+
+    whole: IterDomain
+    outer: IterDomain
+    inner: IterDomain
+
+
+def split(whole: IterDomain, factor: int, *, inside: bool = True, rfactor_product: bool = False) -> Split:
+    """Split into `factor` and `ceil(extent / factor)`, with the factor inside or outside."""
+    if type(factor) is not int or factor < 1:
+        raise IllegalStep(f"cannot split {whole} by {factor!r}: a factor is a whole number from 1 up.")
+    rest = -(-whole.extent // factor)
+    outer, inner = (rest, factor) if inside else (factor, rest)
+    if rfactor_product:
+        whole.rfactor_product = True
+    return Split(
+        whole,
+        IterDomain(outer, whole.name + "0", whole.is_reduction, whole.is_broadcast, rfactor_product),
+        IterDomain(inner, whole.name + "1", whole.is_reduction, whole.is_broadcast, rfactor_product),
+    )
+
+
+def merge(outer: IterDomain, inner: IterDomain, *, rfactor_product: bool = False) -> Merge:
+    """Merge two domains into one of their product's extent."""
+    if outer.is_reduction != inner.is_reduction:
+        raise IllegalStep(
+            f"cannot fuse {outer} with {inner}: one is a reduction and the other is not. "
+            "Fuse loops of one kind only."
+        )
+    if rfactor_product:
+        outer.rfactor_product = inner.rfactor_product = True
+    whole = IterDomain(
+        outer.extent * inner.extent,
+        f"{outer.name}_{inner.name}",
+        outer.is_reduction,
+        outer.is_broadcast and inner.is_broadcast,
+        rfactor_product,
+    )
+    return Merge(whole, outer, inner)

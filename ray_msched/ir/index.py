@@ -1,0 +1,212 @@
+"""Integer indices as coefficients over iteration domains, with `//` and `%` by constants.
+
+Division and remainder fold away wherever the ranges of the domains allow it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from math import gcd
+from typing import NamedTuple
+
+from ray_msched.ir.domain import IterDomain
+
+
+class Division(NamedTuple):
+    """`index // divisor` or, with `remainder`, `index % divisor`; floored, as in Python."""
+
+    dividend: Index
+    divisor: int
+    remainder: bool
+
+    def bounds_given(self, low: int, high: int) -> tuple[int, int]:
+        """Its range when the dividend lies in `[low, high]`."""
+        if not self.remainder:
+            return low // self.divisor, high // self.divisor
+        if low // self.divisor == high // self.divisor:
+            return low % self.divisor, high % self.divisor
+        return 0, self.divisor - 1
+
+    def __repr__(self) -> str:
+        return f"(({self.dividend}) {'%' if self.remainder else '//'} {self.divisor})"
+
+
+Atom = IterDomain | Division
+
+
+class Index:
+    """`constant + Σ coefficient × atom`. Immutable by convention, and compared by value."""
+
+    __slots__ = ("_domains", "_hash", "constant", "terms")
+
+    def __init__(self, terms: dict[Atom, int], constant: int = 0) -> None:
+        self.terms = terms
+        self.constant = constant
+        self._hash: int | None = None
+        self._domains: frozenset[IterDomain] | None = None
+
+    @staticmethod
+    def of(value: Atom | int) -> Index:
+        if isinstance(value, int):
+            return Index({}, value)
+        if isinstance(value, IterDomain) and value.extent == 1:
+            return ZERO
+        return Index({value: 1})
+
+    @staticmethod
+    def combine(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
+        """`constant + Σ scale × index`, joining each `x // c * c + x % c` back into `x`."""
+        terms: dict[Atom, int] = {}
+        for index, scale in parts:
+            constant += index.constant * scale
+            for atom, coefficient in index.terms.items():
+                terms[atom] = terms.get(atom, 0) + coefficient * scale
+        return Index({atom: c for atom, c in terms.items() if c}, constant)._rejoined()
+
+    def _rejoined(self) -> Index:
+        for atom, scale in self.terms.items():
+            if isinstance(atom, Division) and atom.remainder:
+                quotient = atom.dividend // atom.divisor
+                step = scale * atom.divisor
+                if quotient.terms and all(self.terms.get(a) == c * step for a, c in quotient.terms.items()):
+                    return Index.combine(
+                        [(self, 1), (Index({atom: 1}), -scale), (quotient, -step), (atom.dividend, scale)]
+                    )
+        return self
+
+    def __add__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return Index(self.terms, self.constant + other)
+        if not other.terms:
+            return Index(self.terms, self.constant + other.constant)
+        if not self.terms:
+            return Index(other.terms, self.constant + other.constant)
+        terms = self.terms.copy()
+        for atom, coefficient in other.terms.items():
+            total = terms.get(atom, 0) + coefficient
+            if total:
+                terms[atom] = total
+            else:
+                del terms[atom]
+        return Index(terms, self.constant + other.constant)
+
+    def __mul__(self, scale: int) -> Index:
+        if scale == 1:
+            return self
+        if scale == 0:
+            return ZERO
+        return Index({atom: c * scale for atom, c in self.terms.items()}, self.constant * scale)
+
+    def __neg__(self) -> Index:
+        return self * -1
+
+    def __sub__(self, other: Index | int) -> Index:
+        return self + -other
+
+    def __floordiv__(self, divisor: int) -> Index:
+        return self._divide(divisor, remainder=False)
+
+    def __mod__(self, divisor: int) -> Index:
+        return self._divide(divisor, remainder=True)
+
+    def _divide(self, divisor: int, remainder: bool) -> Index:
+        """Divide by a positive constant."""
+        whole, rest = self._multiples_of(divisor)
+        low, high = rest.bounds()
+        if low // divisor == high // divisor:
+            return rest - low // divisor * divisor if remainder else whole + low // divisor
+        divided = rest._divide_reduced(divisor, remainder)
+        return divided if remainder else whole + divided
+
+    def _divide_reduced(self, divisor: int, remainder: bool) -> Index:
+        # Terms too small to carry drop out: (16 a + b) // 32 is a // 2 when b < 16.
+        for step in sorted({gcd(c, divisor) for c in self.terms.values()} - {1}, reverse=True):
+            coarse, fine = self._multiples_of(step)
+            low, high = fine.bounds()
+            if low >= 0 and high < step:
+                divided = coarse._divide(divisor // step, remainder)
+                return divided * step + fine if remainder else divided
+        if len(self.terms) == 1:
+            ((atom, coefficient),) = self.terms.items()
+            if coefficient == 1 and isinstance(atom, Division):
+                if not atom.remainder and not remainder:
+                    return (atom.dividend + self.constant * atom.divisor) // (atom.divisor * divisor)
+                if atom.remainder and remainder and atom.divisor % divisor == 0:
+                    return (atom.dividend + self.constant) % divisor
+        return Index({Division(self, divisor, remainder): 1})
+
+    def _multiples_of(self, step: int) -> tuple[Index, Index]:
+        """`(q, r)` with `self == q * step + r`, where `r` has the terms that `step` does not divide."""
+        quotient = {atom: c // step for atom, c in self.terms.items() if c % step == 0}
+        rest = {atom: c for atom, c in self.terms.items() if c % step}
+        return Index(quotient, self.constant // step), Index(rest, self.constant % step)
+
+    def bounds(self) -> tuple[int, int]:
+        """The least and the greatest value that it can take, or a range around them."""
+        low = high = self.constant
+        for atom, coefficient in self.terms.items():
+            if isinstance(atom, IterDomain):
+                least, most = 0, atom.extent - 1
+            else:
+                least, most = atom.bounds_given(*atom.dividend.bounds())
+            if coefficient < 0:
+                least, most = most, least
+            low += coefficient * least
+            high += coefficient * most
+        return low, high
+
+    @property
+    def domains(self) -> frozenset[IterDomain]:
+        """Every domain that it depends on, those under a division included."""
+        if self._domains is None:
+            found: set[IterDomain] = set()
+            for atom in self.terms:
+                if isinstance(atom, IterDomain):
+                    found.add(atom)
+                else:
+                    found |= atom.dividend.domains
+            self._domains = frozenset(found)
+        return self._domains
+
+    def stride(self, domain: IterDomain) -> int | None:
+        """How much it grows per step of `domain`; None when a division makes that vary."""
+        if any(isinstance(atom, Division) and domain in atom.dividend.domains for atom in self.terms):
+            return None
+        return self.terms.get(domain, 0)
+
+    def substitute(self, values: Mapping[IterDomain, Index]) -> Index:
+        if self.domains.isdisjoint(values):
+            return self
+        parts = []
+        for atom, coefficient in self.terms.items():
+            if isinstance(atom, IterDomain):
+                value = values.get(atom) or Index({atom: 1})
+            elif atom.dividend.domains.isdisjoint(values):
+                value = Index({atom: 1})
+            else:
+                value = atom.dividend.substitute(values)._divide(atom.divisor, atom.remainder)
+            parts.append((value, coefficient))
+        return Index.combine(parts, self.constant)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash((frozenset(self.terms.items()), self.constant))
+        return self._hash
+
+    def __reduce__(self) -> tuple[type[Index], tuple[dict[Atom, int], int]]:
+        return Index, (self.terms, self.constant)  # the cached hash holds in one process only
+
+    def __repr__(self) -> str:
+        parts = []
+        for atom, coefficient in self.terms.items():
+            name = atom.name if isinstance(atom, IterDomain) else repr(atom)
+            parts.append({1: name, -1: f"-{name}"}.get(coefficient, f"{coefficient} * {name}"))
+        if self.constant or not parts:
+            parts.append(str(self.constant))
+        return " + ".join(parts).replace("+ -", "- ")
+
+
+ZERO = Index({})
