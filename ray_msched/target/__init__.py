@@ -1,0 +1,8 @@
+"""What a device is, how one is named, and what this machine offers."""
+
+from ray_msched.target.probe import can_run, host_architecture, probe_cpu
+from ray_msched.target.quota import available_cpus
+from ray_msched.target.resolve import resolve_target
+from ray_msched.target.target import Target
+
+__all__ = ["Target", "available_cpus", "can_run", "host_architecture", "probe_cpu", "resolve_target"]

@@ -1,0 +1,51 @@
+"""The instruction sets that kernels are generated for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ray_msched.errors import Error
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    name: str
+    architecture: str
+    vector_bytes: int
+    vector_registers: int
+    has_fma: bool
+    features: frozenset[str]
+    """What `-march=name` lets the compiler use, spelled as in /proc/cpuinfo."""
+
+    def includes(self, other: InstructionSet) -> bool:
+        return self.architecture == other.architecture and self.features >= other.features
+
+
+_V2 = frozenset({"cx16", "lahf_lm", "popcnt", "pni", "sse4_1", "sse4_2", "ssse3"})
+_V3 = _V2 | {"abm", "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "movbe", "xsave"}
+_V4 = _V3 | {"avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"}
+
+# Within an architecture, each includes those before it.
+INSTRUCTION_SETS = {
+    isa.name: isa
+    for isa in (
+        InstructionSet("x86-64", "x86_64", 16, 16, False, frozenset()),
+        InstructionSet("x86-64-v2", "x86_64", 16, 16, False, _V2),
+        InstructionSet("x86-64-v3", "x86_64", 32, 16, True, _V3),
+        InstructionSet("x86-64-v4", "x86_64", 64, 32, True, _V4),
+        InstructionSet("armv8-a", "aarch64", 16, 32, True, frozenset()),
+    )
+}
+
+
+def instruction_set(name: str) -> InstructionSet:
+    if name not in INSTRUCTION_SETS:
+        raise Error(f"Unknown instruction set {name!r}. Choose one of: {', '.join(INSTRUCTION_SETS)}.")
+    return INSTRUCTION_SETS[name]
+
+
+def best_instruction_set(architecture: str, features: frozenset[str]) -> InstructionSet:
+    for isa in reversed(INSTRUCTION_SETS.values()):
+        if isa.architecture == architecture and isa.features <= features:
+            return isa
+    raise Error(f"This processor is {architecture}. Use an x86-64 or AArch64 machine.")

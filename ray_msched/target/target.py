@@ -1,0 +1,89 @@
+"""The description of a device that schedules are shaped for and records are keyed by."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ray_msched.errors import Error
+from ray_msched.target.isa import INSTRUCTION_SETS, instruction_set
+from ray_msched.target.spec import model_slug, parse_spec, thread_count
+
+FORMAT = 1
+NO_CUDA = "This version generates CPU kernels only. Use the target cpu, or one such as cpu:x86-64-v3."
+
+
+@dataclass(frozen=True)
+class Target:
+    """A kind of processor and how many of its threads a kernel may use.
+
+    `l1_bytes` (data) and `l2_bytes` are what one core reaches; `l3_bytes` is shared.
+    """
+
+    kind: str = "cpu"
+    isa: str = "x86-64"
+    model: str = "generic"
+    threads: int = 1
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 512 << 10
+    l3_bytes: int = 8 << 20
+
+    def __post_init__(self) -> None:
+        if self.kind != "cpu":
+            raise Error(NO_CUDA)
+        instruction_set(self.isa)
+        object.__setattr__(self, "threads", thread_count(self.threads))
+        object.__setattr__(self, "model", model_slug(self.model))
+        if not all(type(size) is int and size > 0 for size in (self.l1_bytes, self.l2_bytes, self.l3_bytes)):
+            raise Error("A target's cache sizes must be positive whole numbers of bytes.")
+
+    @property
+    def architecture(self) -> str:
+        return INSTRUCTION_SETS[self.isa].architecture
+
+    @property
+    def vector_bytes(self) -> int:
+        return INSTRUCTION_SETS[self.isa].vector_bytes
+
+    @property
+    def vector_registers(self) -> int:
+        return INSTRUCTION_SETS[self.isa].vector_registers
+
+    @property
+    def has_fma(self) -> bool:
+        return INSTRUCTION_SETS[self.isa].has_fma
+
+    @property
+    def name(self) -> str:
+        """Can be pasted wherever a target is asked for."""
+        return f"{self.kind}:{self.isa},threads={self.threads},model={self.model}"
+
+    @property
+    def key(self) -> str:
+        """Times compare only between targets of one key."""
+        return self.name
+
+    def __str__(self) -> str:
+        return self.name
+
+    def matches(self, spec: str | Target) -> bool:
+        """Whether this target agrees with all that `spec` states; `cpu` and `cpu:*` state only the kind."""
+        stated = parse_spec(spec.name if isinstance(spec, Target) else spec)
+        return (
+            stated.kind == self.kind
+            and stated.isa in (None, self.isa)
+            and stated.threads in (None, self.threads)
+            and stated.model in (None, self.model)
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        return {"format": FORMAT, **asdict(self)}
+
+    @classmethod
+    def from_json(cls, obj: Any) -> Target:
+        if not isinstance(obj, dict) or obj.get("format") != FORMAT:
+            raise Error(f"This is not a target of format {FORMAT}. If it is newer, upgrade ray-msched.")
+        expected = cls().as_json()
+        if {key: type(value) for key, value in obj.items()} != {k: type(v) for k, v in expected.items()}:
+            raise Error(f"A stored target is damaged: {obj!r} should have the form of {expected!r}.")
+        return cls(**{key: value for key, value in obj.items() if key != "format"})
