@@ -1,0 +1,55 @@
+"""What to compute: expressions, tensors, their analysis, and the reference that kernels are held to."""
+
+from ray_msched.ir.analyzer import AccessAnalyzer
+from ray_msched.ir.dag import ComputeDAG
+from ray_msched.ir.expr import Axis, Expr
+from ray_msched.ir.functions import (
+    abs,
+    cos,
+    erf,
+    exp,
+    floor,
+    log,
+    max,
+    maximum,
+    min,
+    minimum,
+    pow,
+    round,
+    sin,
+    sqrt,
+    sum,
+    tanh,
+    where,
+)
+from ray_msched.ir.reshape import reshape
+from ray_msched.ir.tensor import Tensor, compute, placeholder, reduce_axis
+
+__all__ = [
+    "AccessAnalyzer",
+    "Axis",
+    "ComputeDAG",
+    "Expr",
+    "Tensor",
+    "abs",
+    "compute",
+    "cos",
+    "erf",
+    "exp",
+    "floor",
+    "log",
+    "max",
+    "maximum",
+    "min",
+    "minimum",
+    "placeholder",
+    "pow",
+    "reduce_axis",
+    "reshape",
+    "round",
+    "sin",
+    "sqrt",
+    "sum",
+    "tanh",
+    "where",
+]

@@ -1,0 +1,131 @@
+"""Between expressions and the index algebra: which integers are quasi-affine in the axes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.dtypes import fits, is_integer
+from ray_msched.ir.expr import Axis, Const, Expr, Op, post_order
+from ray_msched.ir.index import Division, Index
+
+_MAX_DIVISIONS = 64  # the algebra recurses through divisions, without sharing
+_MAX_MAGNITUDE = 2**60  # leaves room to subtract two indices in int64
+_NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
+
+
+def as_index(expr: Expr) -> Index | None:
+    """An integer expression over the axes' domains; None unless it is quasi-affine and never wraps."""
+    if isinstance(expr, Axis):
+        return Index.of(expr.domain)
+    done: dict[Expr, Index] = {}
+    for node in post_order(expr):
+        index = _translate(node, [done[arg] for arg in node.args]) if is_integer(node.dtype) else None
+        if index is None or _division_count(index) > _MAX_DIVISIONS:
+            return None
+        if not all(fits(end, node.dtype) and abs(end) <= _MAX_MAGNITUDE for end in index.bounds()):
+            return None
+        done[node] = index
+    return done[expr]
+
+
+def as_conditions(expr: Expr) -> tuple[Index, ...] | None:
+    """Indices that are all `>= 0` exactly where a bool expression holds; None if there are no such."""
+    found = list(_conjuncts(expr))
+    conditions = [condition for condition in found if condition is not None]
+    return tuple(dict.fromkeys(conditions)) if len(conditions) == len(found) else None
+
+
+def implied_conditions(expr: Expr) -> list[Index]:
+    """Indices that are all `>= 0` wherever a bool expression holds, and perhaps elsewhere too."""
+    return [condition for condition in _conjuncts(expr) if condition is not None]
+
+
+def from_index(index: Index, axes: Mapping[IterDomain, Expr]) -> Expr:
+    """An index as an int64 expression, given one for each of its domains."""
+    total: Expr | None = None
+    for atom, coefficient in index.terms.items():
+        if isinstance(atom, IterDomain):
+            term = axes[atom]
+        else:
+            dividend = from_index(atom.dividend, axes)
+            term = dividend % atom.divisor if atom.remainder else dividend // atom.divisor
+        term = term if coefficient == 1 else term * coefficient
+        total = term if total is None else total + term
+    if total is None:
+        return Const(index.constant, "int64")
+    return total + index.constant if index.constant else total
+
+
+def _translate(node: Expr, args: list[Index]) -> Index | None:
+    if isinstance(node, Const):
+        return Index.of(int(node.value))
+    if isinstance(node, Axis):
+        return Index.of(node.domain)
+    if not isinstance(node, Op):
+        return None
+    if len(args) == 1:
+        return {"cast": args[0], "neg": -args[0], "not": -args[0] - 1}.get(node.op)
+    left, right = args
+    if node.op in ("add", "sub"):
+        return Index.combine([(left, 1), (right, 1 if node.op == "add" else -1)])
+    if node.op in ("mul", "and") and right.terms:
+        left, right = right, left
+    return None if right.terms else _with_constant(node.op, left, right.constant)
+
+
+def _with_constant(op: str, index: Index, constant: int) -> Index | None:
+    if op == "mul":
+        return index * constant
+    if op == "floordiv" and constant:
+        return index // constant if constant > 0 else -index // -constant
+    if op == "mod" and constant:
+        return index % constant if constant > 0 else -(-index % -constant)
+    if op in ("shl", "shr") and 0 <= constant < 60:
+        return index * 2**constant if op == "shl" else index // 2**constant
+    if op == "and" and constant >= 0 and constant & (constant + 1) == 0:
+        return index % (constant + 1)
+    return None
+
+
+def _division_count(index: Index) -> int:
+    return sum(1 + _division_count(atom.dividend) for atom in index.terms if isinstance(atom, Division))
+
+
+def _conjuncts(expr: Expr) -> Iterator[Index | None]:
+    """The parts of a conjunction, each as `index >= 0`, or None where it has no such form."""
+    stack = [(expr, True)]
+    seen = set()
+    while stack:
+        node, holds = stack.pop()
+        if (id(node), holds) in seen:
+            continue
+        seen.add((id(node), holds))
+        op = node.op if isinstance(node, Op) and node.dtype == "bool" else None
+        if isinstance(node, Const):
+            if bool(node.value) != holds:
+                yield Index.of(-1)
+        elif op == "not":
+            stack.append((node.args[0], not holds))
+        elif op == ("and" if holds else "or"):
+            stack += [(arg, holds) for arg in reversed(node.args)]
+        elif op == "where" and isinstance(node.args[2], Const) and bool(node.args[2].value) != holds:
+            stack += [(node.args[1], holds), (node.args[0], True)]
+        elif op == "cast":
+            yield from _comparison("ne" if holds else "eq", as_index(node.args[0]), Index.of(0))
+        elif op in _NEGATED:
+            yield from _comparison(op if holds else _NEGATED[op], *map(as_index, node.args))
+        else:
+            yield None
+
+
+def _comparison(op: str, left: Index | None, right: Index | None) -> list[Index | None]:
+    if left is None or right is None:
+        return [None]
+    excess = left - right
+    if op == "ne":
+        low, high = excess.bounds()
+        return [excess - 1 if low >= 0 else -excess - 1 if high <= 0 else None]
+    if op == "eq":
+        return [excess, -excess]
+    return [{"lt": -excess - 1, "le": -excess, "gt": excess - 1, "ge": excess}[op]]

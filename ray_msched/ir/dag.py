@@ -1,0 +1,128 @@
+"""A whole computation: its inputs, its outputs and everything between them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+from ray_msched.errors import Error
+from ray_msched.ir import serialize
+from ray_msched.ir.analyzer import AccessAnalyzer
+from ray_msched.ir.bounds import check_bounds
+from ray_msched.ir.flops import flop_count
+from ray_msched.ir.limits import check_stage_count
+from ray_msched.ir.normal_form import normalize
+from ray_msched.ir.tensor import Tensor, label
+from ray_msched.ir.walk import reads
+
+
+class ComputeDAG:
+    """A checked computation. A kernel takes `inputs` and returns `outputs`, in these orders.
+
+    `tensors` are the user's own, inputs and then producers first. `stages` are the same computation in the
+    normal form that scheduling works on, and `results` are the stages that fill the outputs.
+    """
+
+    def __init__(
+        self, inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor], name: str | None = None
+    ) -> None:
+        self.inputs = _tensor_tuple(inputs, "inputs")
+        self.outputs = _tensor_tuple(outputs, "outputs")
+        if not self.outputs:
+            raise Error("a ComputeDAG needs an output. Write ms.ComputeDAG([inputs], [outputs]).")
+        self.tensors = _producers_first(self.inputs, self.outputs)
+        for tensor in self.tensors:
+            check_bounds(tensor)
+        self.stages, self.results = normalize(self.tensors, self.outputs)
+        self.name = label(name, ", ".join(map(repr, self.outputs[:3])) + ", ..." * (len(self.outputs) > 3))
+
+    @cached_property
+    def flop_count(self) -> int:
+        return sum(map(flop_count, self.tensors))
+
+    @cached_property
+    def analyzer(self) -> AccessAnalyzer:
+        """Ansor's queries, on `tensors`."""
+        return AccessAnalyzer(self.tensors)
+
+    @cached_property
+    def stage_analyzer(self) -> AccessAnalyzer:
+        """The same queries, on `inputs` and `stages`."""
+        return AccessAnalyzer(self.inputs + self.stages)
+
+    @cached_property
+    def structural_hash(self) -> str:
+        """Equal for computations that differ only in their names."""
+        structure, _ = serialize.encode(self.tensors, self.outputs)
+        return hashlib.sha256(json.dumps(structure, sort_keys=True).encode()).hexdigest()[:32]
+
+    def as_json(self) -> dict[str, Any]:
+        structure, labels = serialize.encode(self.tensors, self.outputs)
+        return {"version": serialize.VERSION, "name": self.name, "structure": structure, "labels": labels}
+
+    @classmethod
+    def from_json(cls, obj: Any) -> ComputeDAG:
+        """Rebuild what `as_json` gave, with every check that a new computation gets."""
+        try:
+            if obj["version"] == serialize.VERSION:
+                return cls(*serialize.decode(obj["structure"], obj["labels"]), name=obj["name"])
+        except (Error, LookupError, TypeError, ValueError, OverflowError) as error:
+            raise Error(f"this is not a stored ComputeDAG, or it is damaged: {error!r}.") from error
+        raise Error(
+            f"this ComputeDAG is stored in format {obj['version']!r}, and this ray-msched reads format "
+            f"{serialize.VERSION}. Upgrade ray-msched."
+        )
+
+    def __reduce__(self) -> tuple[Callable[[Any], ComputeDAG], tuple[dict[str, Any]]]:
+        return ComputeDAG.from_json, (self.as_json(),)
+
+    def __repr__(self) -> str:
+        return f"ComputeDAG({self.name})"
+
+    def __str__(self) -> str:
+        return "\n".join(
+            repr(tensor)
+            if tensor.body is None
+            else f"{tensor.name}[{', '.join(axis.name for axis in tensor.axes) or '()'}] = {tensor.body}"
+            for tensor in self.tensors
+        )
+
+
+def _tensor_tuple(given: Any, role: str) -> tuple[Tensor, ...]:
+    tensors = tuple(given) if isinstance(given, list | tuple) else (given,)
+    for tensor in tensors:
+        if not isinstance(tensor, Tensor):
+            raise Error(
+                f"the {role} of a ComputeDAG are a list of tensors from ms.placeholder or ms.compute, "
+                f"but one is a {type(tensor).__name__}."
+            )
+    return tensors
+
+
+def _producers_first(inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    order: dict[Tensor, None] = {}
+    for tensor in inputs:
+        if tensor.body is not None:
+            raise Error(f"{tensor.name} is computed, so it cannot be an input. List placeholders only.")
+        if tensor in order:
+            raise Error(f"{tensor.name} is listed twice among the inputs. List each once.")
+        order[tensor] = None
+    seen = set(inputs)
+    stack: list[tuple[Tensor | None, Iterator[Tensor]]] = [(None, iter(outputs))]
+    while stack:
+        consumer, producers = stack[-1]
+        producer = next((tensor for tensor in producers if tensor not in seen), None)
+        if producer is None:
+            stack.pop()
+            if consumer is not None:
+                order[consumer] = None
+        elif producer.body is None:
+            raise Error(f"the placeholder {producer} is used, but is not among the inputs. Add it to them.")
+        else:
+            seen.add(producer)
+            check_stage_count(len(seen) - len(inputs))
+            stack.append((producer, (read.tensor for read in reads(producer.body))))
+    return tuple(order)

@@ -1,0 +1,123 @@
+"""Reshape as in nvFuser: squeezes, splits, merges and broadcasts of iteration domains."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Literal, NamedTuple
+
+from ray_msched.errors import Error
+from ray_msched.ir.affine import from_index
+from ray_msched.ir.domain import IterDomain, Merge, Split, merge, split
+from ray_msched.ir.expr import Axis, Read
+from ray_msched.ir.index import ZERO, Index
+from ray_msched.ir.limits import check_size
+from ray_msched.ir.tensor import Tensor, as_shape, label
+from ray_msched.ir.walk import deduplicate
+
+
+class ReshapeStep(NamedTuple):
+    """`axis` counts in the input for a squeeze, in the output for a broadcast, else in the shape so far."""
+
+    kind: Literal["squeeze", "split", "merge", "broadcast"]
+    axis: int
+    outer: int | None = None
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({self.axis}{'' if self.outer is None else f', outer {self.outer}'})"
+
+
+class Reshaped(Tensor):
+    """An ordinary computed tensor, which also tells how its axes derive from the `root` domains."""
+
+    __slots__ = ("root", "steps", "transforms")
+
+    root: tuple[IterDomain, ...]
+    steps: tuple[ReshapeStep, ...]
+    transforms: tuple[Split | Merge, ...]
+
+
+def reshape(tensor: Tensor, shape: int | Sequence[int], name: str | None = None) -> Reshaped:
+    """The same elements in row-major order, in another shape. One extent may be -1."""
+    if not isinstance(tensor, Tensor):
+        raise Error(f"ms.reshape takes a whole tensor, not {tensor!r}.")
+    name, target = label(name, f"{tensor.name[:40]}_reshaped"), _resolved(tensor, as_shape(shape, least=-1))
+    check_size(name, target, tensor.dtype)
+    root = tuple(
+        IterDomain(extent, f"i{n}", is_broadcast=extent == 1) for n, extent in enumerate(tensor.shape)
+    )
+    if 0 in target:  # nothing is ever read
+        steps, transforms, leaves = [], [], [IterDomain(extent) for extent in target]
+    else:
+        steps = reshape_steps(tensor.shape, target)
+        transforms, leaves = _apply(steps, root)
+    indices = {leaf: Index.of(leaf) for leaf in leaves}
+    for transform in reversed(transforms):
+        whole, outer, inner = transform
+        if isinstance(transform, Split):
+            indices[whole] = Index.combine([(indices[outer], inner.extent), (indices[inner], 1)])
+        else:
+            indices[outer], indices[inner] = indices[whole] // inner.extent, indices[whole] % inner.extent
+    for n, leaf in enumerate(leaves):
+        leaf.name = f"i{n}"
+    axes = {leaf: Axis(leaf) for leaf in leaves}
+    body = Read(tensor, [from_index(indices.get(domain, ZERO), axes) for domain in root])
+    result = Reshaped(name, target, tensor.dtype, list(axes.values()), deduplicate(body))
+    result.root, result.steps, result.transforms = root, tuple(steps), tuple(transforms)
+    return result
+
+
+def reshape_steps(source: Sequence[int], target: Sequence[int]) -> list[ReshapeStep]:
+    """The steps between two shapes with equally many elements, more than none, in the order that they apply."""
+    squeezes, transforms, broadcasts = [], [], []
+    taken = kept = 0  # input axes consumed; output axes made from them
+    current: int | None = None
+    for position, wanted in enumerate(target):
+        if wanted == 1 and (current is not None or tuple(source[taken : taken + 1]) != (1,)):
+            broadcasts.append(ReshapeStep("broadcast", position))
+            continue
+        while current != wanted:
+            if wanted != 1 and tuple(source[taken : taken + 1]) == (1,):
+                squeezes.append(ReshapeStep("squeeze", taken))
+            elif current is None:
+                current = source[taken]
+            elif current % wanted == 0:
+                transforms.append(ReshapeStep("split", kept, wanted))
+                break
+            else:
+                transforms.append(ReshapeStep("merge", kept))
+                current *= source[taken]
+            taken += 1
+        current = None if current == wanted else current // wanted
+        kept += 1
+    squeezes += [ReshapeStep("squeeze", position) for position in range(taken, len(source))]
+    return squeezes + transforms + broadcasts
+
+
+def _apply(
+    steps: list[ReshapeStep], root: Sequence[IterDomain]
+) -> tuple[list[Split | Merge], list[IterDomain]]:
+    domains = [domain for n, domain in enumerate(root) if ReshapeStep("squeeze", n) not in steps]
+    transforms: list[Split | Merge] = []
+    for kind, axis, outer in steps:
+        if outer is not None:
+            transforms.append(split(domains[axis], outer, inside=False, rfactor_product=True))
+            domains[axis : axis + 1] = transforms[-1][1:]
+        elif kind == "merge":
+            transforms.append(merge(domains[axis], domains[axis + 1], rfactor_product=True))
+            domains[axis : axis + 2] = [transforms[-1].whole]
+        elif kind == "broadcast":
+            domains.insert(axis, IterDomain(1, is_broadcast=True))
+    return transforms, domains
+
+
+def _resolved(tensor: Tensor, shape: tuple[int, ...]) -> tuple[int, ...]:
+    size, known = prod(tensor.shape), prod(extent for extent in shape if extent != -1)
+    if shape.count(-1) == 1 and known and size % known == 0:
+        return tuple(size // known if extent == -1 else extent for extent in shape)
+    if -1 in shape or known != size:
+        raise Error(
+            f"cannot reshape {tensor.name}, of shape {tensor.shape}, to {shape}. The new shape must hold "
+            f"its {size} elements, with at most one -1, whose value the other extents decide."
+        )
+    return shape

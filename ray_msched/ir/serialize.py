@@ -1,0 +1,112 @@
+"""A computation as JSON, and back. Its structure is kept apart from its labels, so that it can be hashed.
+
+Each computed tensor is a list of nodes, children first: its own axes, and last its body.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ray_msched.errors import Error
+from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.dtypes import dtype_name, is_float, round_scalar
+from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, Reduce, post_order
+from ray_msched.ir.functions import check_reduction
+from ray_msched.ir.promotion import BINARY, UNARY, apply
+from ray_msched.ir.tensor import Tensor, as_shape, define, label, placeholder
+from ray_msched.ir.walk import depths
+
+VERSION = 1
+_ARITY = dict.fromkeys((*UNARY, "cast"), 1) | dict.fromkeys(BINARY, 2) | {"where": 3}
+
+
+def encode(tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[dict[str, Any], list[list[str]]]:
+    """The structure, and for each tensor its name followed by those of its axes."""
+    number = {tensor: n for n, tensor in enumerate(tensors)}
+    entries: list[dict[str, Any]] = []
+    labels = []
+    for tensor in tensors:
+        if tensor.body is None:
+            entries.append({"shape": list(tensor.shape), "dtype": tensor.dtype, "constant": tensor.constant})
+            labels.append([tensor.name])
+            continue
+        nodes = post_order(tensor.body)
+        bound = [axis for node in nodes if isinstance(node, Reduce) for axis in node.axes]
+        position = {node: n for n, node in enumerate(dict.fromkeys([*tensor.axes, *bound, *nodes]))}
+        rows = [_encode_node(node, position, number) for node in position]
+        entries.append({"rank": tensor.ndim, "nodes": rows, "body": position[tensor.body]})
+        labels.append([tensor.name, *(node.name for node in position if isinstance(node, Axis))])
+    return {"tensors": entries, "outputs": [number[output] for output in outputs]}, labels
+
+
+def _encode_node(node: Expr, position: dict[Expr, int], number: dict[Tensor, int]) -> list[Any]:
+    args = [position[arg] for arg in node.args]
+    if isinstance(node, Axis):
+        return ["axis", node.extent]
+    if isinstance(node, Const):  # as text, since JSON has no NaN and its readers round large integers
+        return ["const", node.dtype, repr(node.value if is_float(node.dtype) else int(node.value))]
+    if isinstance(node, Read):
+        return ["read", number[node.tensor], args]
+    if isinstance(node, Reduce):
+        return [node.op, args[0], [position[axis] for axis in node.axes]]
+    assert isinstance(node, Op)
+    return [node.op, node.dtype, args]
+
+
+def decode(structure: Any, labels: Any) -> tuple[list[Tensor], list[Tensor]]:
+    """The inputs and the outputs. Malformed data raises Error or one of Python's own exceptions."""
+    tensors: list[Tensor] = []
+    for entry, (name, *axis_names) in zip(structure["tensors"], labels, strict=True):
+        if "nodes" in entry:
+            tensors.append(_decode_tensor(entry, label(name, "compute"), axis_names, tensors))
+        else:
+            tensors.append(placeholder(entry["shape"], entry["dtype"], name, constant=entry["constant"]))
+    return [tensor for tensor in tensors if tensor.body is None], _pick(tensors, structure["outputs"])
+
+
+def _decode_tensor(entry: Any, name: str, axis_names: list[str], tensors: list[Tensor]) -> Tensor:
+    nodes: list[Expr] = []
+    axes: list[Axis] = []
+    for row in entry["nodes"]:
+        if row[0] == "axis":
+            (extent,) = as_shape([row[1]])
+            axes.append(
+                Axis(IterDomain(extent, label(axis_names[len(axes)], "i"), len(axes) >= entry["rank"]))
+            )
+            nodes.append(axes[-1])
+        else:
+            nodes.append(_decode_node(row, nodes, tensors))
+    (body,) = _pick(nodes, [entry["body"]])
+    bound_at: dict[Axis, int] = {}
+    for node, depth in depths(body).items():
+        if isinstance(node, Reduce) and any(bound_at.setdefault(axis, depth) != depth for axis in node.axes):
+            raise Error("two different reductions bind one axis")
+    return define(name, _pick(axes, range(entry["rank"])), body)
+
+
+def _decode_node(row: Any, nodes: list[Expr], tensors: list[Tensor]) -> Expr:
+    kind, first, second = row
+    if kind == "const":
+        dtype = dtype_name(first)
+        return Const(round_scalar(float(second) if is_float(dtype) else int(second), dtype), dtype)
+    args = _pick(nodes, second)
+    if kind == "read":
+        return _pick(tensors, [first])[0][args]
+    if kind in ("sum", "max", "min") and args:
+        check_reduction(kind, args)
+        return Reduce(kind, _pick(nodes, [first])[0], args)
+    if len(args) != _ARITY[kind]:
+        raise Error(f"{kind} has {len(args)} operands")
+    if kind == "cast":
+        return Op(kind, args, dtype_name(first))
+    node = apply(kind, *args)
+    if node.dtype != first:
+        raise Error(f"{kind} gives {node.dtype}, not {first}")
+    return node
+
+
+def _pick(items: Sequence[Any], positions: Any) -> list[Any]:
+    if not all(type(position) is int and 0 <= position < len(items) for position in positions):
+        raise Error(f"{positions} refers to something that is not defined before it")
+    return [items[position] for position in positions]
