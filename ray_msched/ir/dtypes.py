@@ -75,7 +75,7 @@ def round_scalar(value: Scalar, name: str) -> Scalar:
             return float(numpy_dtype(name).type(float(value)))
     except OverflowError:
         raise Error(
-            f"the number {value} does not fit in {name}. Convert the other operand to a wider type with .astype()."
+            f"the number {value} does not fit in {name}. Widen the other operand with .astype()."
         ) from None
 
 

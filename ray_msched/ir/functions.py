@@ -103,7 +103,7 @@ def check_reduction(op: str, axes: Sequence[Any]) -> None:
 
 
 def _reduce(op: str, source: Any, axis: Axis | Sequence[Axis]) -> Expr:
-    axes = list(axis) if isinstance(axis, list | tuple) else [axis]
+    axes: list[Any] = list(axis) if isinstance(axis, list | tuple) else [axis]
     check_reduction(op, axes)
     body = as_expr(source)
     if not axes:

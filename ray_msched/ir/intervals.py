@@ -20,7 +20,7 @@ from ray_msched.ir.expr import Axis, Const, Expr, Op, is_op
 Interval = tuple[Any, Any]
 
 _EXACT = 2.0**52
-_ANYTHING = (np.float64(-np.inf), np.float64(np.inf))
+_ANYTHING: Interval = (np.float64(-np.inf), np.float64(np.inf))
 _MONOTONE = {"floor": np.floor, "round": np.rint, "sqrt": np.sqrt}
 _APPROXIMATE = {"exp": np.exp, "log": np.log, "tanh": np.tanh}
 _BITWISE = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}

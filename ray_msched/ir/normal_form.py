@@ -15,6 +15,7 @@ from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.dtypes import HALF_FLOATS, integer_range, is_float, round_scalar
 from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, Reduce, is_op, post_order, rebuilt, substitute
 from ray_msched.ir.limits import check_size, check_stage_count
+from ray_msched.ir.products import in_float32, multiplied_out
 from ray_msched.ir.promotion import cast
 from ray_msched.ir.tensor import Tensor
 from ray_msched.ir.walk import Recursion, deduplicate, depends_on_data, reads, run
@@ -112,13 +113,13 @@ class _Rewriter:
         elif isinstance(node, Read):
             result = Read(self.stage_of[node.tensor], args)
         else:
-            result = _multiplied_out(rebuilt(node, args))
+            result = multiplied_out(rebuilt(node, args))
         self.done[key] = result, guard  # keeps the guard, and so its id, alive
         return result
 
     def hoist(self, node: Reduce, source: Expr, guard: Expr | None) -> Expr:
         if node.dtype in HALF_FLOATS:
-            source = _in_float32(source)
+            source = in_float32(source)
         if guard is not None:
             source = Op("where", [guard, source, identity(node.op, source.dtype)], source.dtype)
         used = set(post_order(source)) - set(node.axes)
@@ -148,24 +149,3 @@ def _relies_on_guard(node: Reduce) -> bool:
     """Whether it could read out of bounds if computed everywhere. If not, it is, which vectorises better."""
     from_data = any(depends_on_data(index) for read in reads(node) for index in read.args)
     return from_data or find_overrun(node) is not None
-
-
-def _in_float32(source: Expr) -> Expr:
-    """A half-precision term, its outermost product taken in float32, where it is exact."""
-    if is_op(source, "where") and isinstance(source.args[2], Const) and is_op(source.args[1], "mul"):
-        condition, product, otherwise = source.args
-        return Op("where", [condition, _in_float32(product), cast(otherwise, "float32")], "float32")
-    if is_op(source, "mul"):
-        return Op("mul", [cast(arg, "float32") for arg in source.args], "float32")
-    return cast(source, "float32")
-
-
-def _multiplied_out(node: Expr) -> Expr:
-    """Squares and cubes as products, which are as accurate as `pow` and much faster."""
-    if is_op(node, "pow") and isinstance(node.args[1], Const):
-        base, exponent = node.args[0], node.args[1].value
-        if exponent == 2:
-            return base * base
-        if exponent == 3 and node.dtype not in HALF_FLOATS:
-            return base * base * base
-    return node

@@ -117,11 +117,15 @@ def _compare(op: str, left: Operand, right: Operand) -> Expr:
         numbers = [0 if isinstance(side, Expr) else int(side) for side in (left, right)]
         if not all(dtypes.fits(number, dtype) for number in numbers):
             return Const(holds(*numbers), "bool")
-    elif isinstance(left, Expr) and isinstance(right, Expr) and is_float(dtype):
-        if is_integer(left.dtype) and is_integer(right.dtype):
-            signed, if_negative = (left, holds(-1, 0)) if is_signed(left.dtype) else (right, holds(0, -1))
-            unsigned = Op(op, [cast(left, "uint64"), cast(right, "uint64")], "bool")
-            return (signed < 0) | unsigned if if_negative else (signed >= 0) & unsigned
+    elif (
+        isinstance(left, Expr)
+        and isinstance(right, Expr)
+        and is_integer(left.dtype)
+        and is_integer(right.dtype)
+    ):
+        signed, if_negative = (left, holds(-1, 0)) if is_signed(left.dtype) else (right, holds(0, -1))
+        unsigned = Op(op, [cast(left, "uint64"), cast(right, "uint64")], "bool")
+        return (signed < 0) | unsigned if if_negative else (signed >= 0) & unsigned
     a, b = _convert(left, dtype), _convert(right, dtype)
     if dtype == "bool" and op not in ("eq", "ne"):
         less, more = (a, b) if op in ("lt", "le") else (b, a)

@@ -46,8 +46,10 @@ def reshape(tensor: Tensor, shape: int | Sequence[int], name: str | None = None)
     root = tuple(
         IterDomain(extent, f"i{n}", is_broadcast=extent == 1) for n, extent in enumerate(tensor.shape)
     )
+    steps: list[ReshapeStep] = []
+    transforms: list[Split | Merge] = []
     if 0 in target:  # nothing is ever read
-        steps, transforms, leaves = [], [], [IterDomain(extent) for extent in target]
+        leaves = [IterDomain(extent) for extent in target]
     else:
         steps = reshape_steps(tensor.shape, target)
         transforms, leaves = _apply(steps, root)
@@ -68,7 +70,7 @@ def reshape(tensor: Tensor, shape: int | Sequence[int], name: str | None = None)
 
 
 def reshape_steps(source: Sequence[int], target: Sequence[int]) -> list[ReshapeStep]:
-    """The steps between two shapes with equally many elements, more than none, in the order that they apply."""
+    """The steps, in the order that they apply, between two shapes of one size, which is not zero."""
     squeezes, transforms, broadcasts = [], [], []
     taken = kept = 0  # input axes consumed; output axes made from them
     current: int | None = None

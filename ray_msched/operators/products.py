@@ -54,7 +54,7 @@ def dense(
 def transpose_batch_matmul(
     batch: int = 1, seq: int = 128, heads: int = 12, dim: int = 64, dtype: str = "float32"
 ) -> ComputeDAG:
-    """Attention scores (batch, heads, seq, seq) from Q and V (batch, seq, heads, dim), both transposed first."""
+    """Scores (batch, heads, seq, seq) from Q and V (batch, seq, heads, dim), both transposed first."""
     q, v = (ir.placeholder((batch, seq, heads, dim), dtype, name) for name in "QV")
     qt = ir.compute((batch, heads, seq, dim), lambda b, h, i, k: q[b, i, h, k], "QT")
     vt = ir.compute((batch, heads, dim, seq), lambda b, h, k, j: v[b, j, h, k], "VT")

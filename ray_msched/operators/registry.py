@@ -93,7 +93,8 @@ def parse_spec(spec: str) -> tuple[str, dict[str, Any]]:
     for key, text in (_pairs(preset) | _pairs(arguments)).items():
         if key not in parameters:
             raise Error(
-                f"{name} has no parameter {key!r}.{_suggestion(key, parameters)} It takes {', '.join(parameters)}."
+                f"{name} has no parameter {key!r}.{_suggestion(key, parameters)} "
+                f"It takes {', '.join(parameters)}."
             )
         parameters[key] = _value(key, text, parameters[key])
     return name, parameters

@@ -36,7 +36,7 @@ def workload_from_file(file: str, function: str | None, arguments: dict[str, str
         dag = names[function](**{key: _literal(text) for key, text in arguments.items()})
     if not isinstance(dag, ComputeDAG):
         raise Error(
-            f"{file}:{function} returned a {type(dag).__name__}. It must return ms.ComputeDAG(inputs, outputs)."
+            f"{file}:{function} returned a {type(dag).__name__}. Return ms.ComputeDAG(inputs, outputs)."
         )
     return dag
 
