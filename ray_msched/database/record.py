@@ -1,0 +1,55 @@
+"""What the database holds, as plain values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+CACHE_MODES = ("warm", "cold")
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Record:
+    """One trial. Failures are records too."""
+
+    run: str  # from `Database.begin_run`
+    workload: str  # the structural hash, from `Database.commit_workload`
+    target: str  # the key, from `Database.commit_target`
+    cache: str = "warm"
+    node: str | None = None
+    trial: int = 0
+    program: str | None = None  # hash of the generated source
+    trace: Any = field(default=None, repr=False, hash=False)  # `Trace.as_json()`
+    status: str = "ok"  # or the kind of failure
+    error: str | None = None
+    seconds: float | None = None  # of one call, as first timed
+    confirmed_seconds: float | None = None  # of one call, when timed again among the finalists
+    predicted: float | None = None  # the cost model's score; higher is faster
+    elapsed: float | None = None  # wall seconds from the start of the run to this result
+    cost_model: str | None = None
+    strategy: str | None = None
+    seed: int | None = None
+    origin: str | None = None  # random, database or the mutator's name
+    arm: str | None = None
+    build_seconds: float | None = None
+    run_seconds: float | None = None  # wall time spent checking and timing
+    started: float | None = None  # when checking and timing began, in seconds since the epoch
+    id: int | None = None  # given by the database, and valid in that file only
+
+    @property
+    def best_estimate(self) -> float | None:
+        """The seconds to report: the repeat timing where there is one."""
+        return self.seconds if self.confirmed_seconds is None else self.confirmed_seconds
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Run:
+    """One call of the tuner. `ended` and `summary` are None while it runs, and if it was killed."""
+
+    id: str  # unique across databases
+    experiment: str | None
+    started: float
+    ended: float | None
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    summary: dict[str, Any] | None
