@@ -16,6 +16,7 @@ from ray_msched.database.record import Record, Run
 from ray_msched.database.schema import VALUE_COLUMNS
 from ray_msched.errors import Error
 from ray_msched.ir import ComputeDAG
+from ray_msched.schedule import Schedule, Trace
 from ray_msched.target import Target
 
 VERSION = 1
@@ -78,8 +79,10 @@ def read_entries(path: Path) -> list[Entry]:
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            yield from ((number, line) for number, line in enumerate(file, start=1) if line.strip())
+        with path.open(encoding="utf-8") as file:
+            for number, line in enumerate(file, start=1):
+                if line := line.lstrip("\ufeff").strip():  # each of several joined files may bring its mark
+                    yield number, line
     except OSError as error:
         raise DatabaseError(f"Cannot read {path}: {error.strerror}.\nFix: check the path.") from error
     except UnicodeDecodeError as error:
@@ -142,10 +145,11 @@ class _Reader:
 
 
 def _check_trace(record: Record, dag: ComputeDAG) -> None:
-    from ray_msched.schedule import Schedule, Trace
-
     if record.status == "ok":
-        Trace.from_json(record.trace).apply_to_schedule(Schedule(dag))
+        trace, schedule = Trace.from_json(record.trace), Schedule(dag)
+        trace.apply_to_schedule(schedule)
+        if schedule.trace.decisions.keys() != trace.decisions.keys():
+            raise ValueError("its trace leaves a decision open, so it names no one schedule.")
     elif record.trace is not None:  # not replayed: that it does not replay may be why it failed
         Trace.from_json(record.trace)
 

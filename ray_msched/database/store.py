@@ -12,6 +12,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
+from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any, Self
 
@@ -66,7 +67,7 @@ class Database:
     def begin_run(self, settings: Mapping[str, Any], *, experiment: str | None = None) -> str:
         """Store the settings and library versions. Runs that share an `experiment` can be read as one."""
         run = Run(
-            id=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(4)}",
+            id=f"{datetime.now(UTC):%Y%m%d-%H%M%S.%f}-{secrets.token_hex(2)}",
             experiment=rows.stored(experiment, str),
             started=time.time(),
             ended=None,
@@ -173,10 +174,14 @@ class Database:
     def has_workload(self, dag: ComputeDAG | str) -> bool:
         return bool(self._column("SELECT 1 FROM workloads WHERE hash = ?", _hash(dag)))
 
+    def workload(self, structural_hash: str) -> ComputeDAG:
+        with self.file.explained():
+            for text in self._column("SELECT dag FROM workloads WHERE hash = ?", structural_hash):
+                return ComputeDAG.from_json(json.loads(text))
+        raise DatabaseError(f"{self.path} has no workload {structural_hash}.\nFix: tune it first.")
+
     def workloads(self) -> list[ComputeDAG]:
-        with self.file.reading() as connection:
-            texts = connection.execute("SELECT dag FROM workloads ORDER BY rowid").fetchall()
-            return [ComputeDAG.from_json(json.loads(text)) for (text,) in texts]
+        return [self.workload(each) for each in self._column("SELECT hash FROM workloads ORDER BY rowid")]
 
     def targets(self, dag: ComputeDAG | str | None = None) -> list[Target]:
         """The devices on which `dag` has records; without it, on which any workload has."""

@@ -3,6 +3,7 @@
 from ray_msched.database import Record
 from ray_msched.ir import ComputeDAG, compute, placeholder, reduce_axis
 from ray_msched.ir import sum as reduce_sum
+from ray_msched.schedule import Schedule
 from ray_msched.target import Target
 
 X = Target(isa="x86-64-v3", model="x", threads=2)
@@ -16,6 +17,18 @@ def matmul(n=8, dtype="float32", label="A"):
 
 
 DAG = matmul()
+
+
+def tiled(tile=4, dag=DAG):
+    """A schedule with two decisions."""
+    schedule = Schedule(dag)
+    stage = schedule.get_stage("C")
+    rows = schedule.get_loops(stage)[0]
+    schedule.split(
+        rows, schedule.sample_perfect_tile(rows, n=2, decision=[dag.outputs[0].shape[0] // tile, tile])
+    )
+    schedule.annotate(stage, schedule.sample_categorical([0, 16], decision=1), key="unroll")
+    return schedule
 
 
 def write_run(database, outcomes, *, dag=DAG, target=X, run=None, experiment=None, **fields):

@@ -1,0 +1,145 @@
+"""Tables computed from the trial frame, or from any selection of its rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ray_msched.errors import Error
+
+TASK = ["workload", "target", "cache"]  # times compare only within one
+SEARCH = [*TASK, "study", "arm", "cost_model", "strategy", "seed"]  # one sequence of trials
+
+
+def grouped(frame: pd.DataFrame, keys: Sequence[str]) -> Any:
+    """Groups that occur, a missing value being a group like any other."""
+    return frame.groupby(list(keys), observed=True, dropna=False)
+
+
+def best(frame: pd.DataFrame, by: str | Sequence[str] = ()) -> pd.DataFrame:
+    """The trial that `ms.load` would pick, per workload, target and any columns in `by`.
+
+    `best_seconds` is its repeat timing where it has one.
+    """
+    keys = _keys(frame, by)
+    winners = frame.dropna(subset="standing").sort_values(["standing", "seconds"]).drop_duplicates(keys)
+    seconds = winners["confirmed_seconds"].fillna(winners["seconds"])
+    winners = winners.assign(best_seconds=seconds, best_gflops=winners["flops"] / seconds / 1e9)
+    columns = list(dict.fromkeys([*keys, "best_seconds", "best_gflops", *frame.columns]))
+    return winners.sort_values(keys)[columns].reset_index(drop=True)
+
+
+def best_so_far(frame: pd.DataFrame) -> pd.DataFrame:
+    """Per search and trial, the best first timing after so many `trials` and `wall_seconds`.
+
+    A `study` is an experiment, or a run that is part of none. An experiment that was resumed goes on
+    where it stopped, without the time in between.
+    """
+    trials = _with_study(frame)
+    # Run ids begin with their start time.
+    lengths = grouped(trials.astype({"run": str}), ["study", "run"])["elapsed"].max().fillna(0)
+    offsets = (lengths.groupby("study", observed=True).cumsum() - lengths).droplevel("study")
+    trials["wall_seconds"] = trials["elapsed"] + trials["run"].map(offsets).astype(float)
+    trials = trials.sort_values("wall_seconds", kind="stable")
+    searches = grouped(trials.assign(seconds=trials["seconds"].fillna(np.inf)), SEARCH)
+    seconds = searches["seconds"].cummin().replace(np.inf, np.nan)
+    return (
+        trials[[*SEARCH, "wall_seconds"]]
+        .assign(
+            trials=searches.cumcount() + 1, best_seconds=seconds, best_gflops=trials["flops"] / seconds / 1e9
+        )
+        .sort_values([*SEARCH, "trials"])
+        .reset_index(drop=True)
+    )
+
+
+def compare_arms(
+    frame: pd.DataFrame, by: str | Sequence[str] | None = None, *, confidence: float = 0.95
+) -> pd.DataFrame:
+    """Per task and arm, the geometric mean of its searches' best times, with Student's interval.
+
+    Arms are told apart by the columns in `by`: by default `arm`, or where there is none, `cost_model`
+    and `strategy`. `slowdown` is relative to the task's best arm. With one search there is no interval.
+    """
+    if not 0 < confidence < 1:
+        raise Error(f"A confidence of {confidence} is impossible.\nFix: give a fraction, such as 0.95.")
+    keys = _keys(frame, arm_columns(frame) if by is None else by)
+    trials = _with_study(frame)
+    winners = best(trials, [*keys, *SEARCH])
+    logs = grouped(winners.assign(log=np.log(winners["best_seconds"])), keys)["log"]
+    searches = grouped(trials, list(dict.fromkeys([*keys, *SEARCH]))).size().reset_index(name="trials")
+    table = grouped(searches, keys)["trials"].agg(searches="size", mean_trials="mean").reset_index()
+    table = table.merge(logs.agg(succeeded="size", log="mean", spread="sem").reset_index(), "left", keys)
+    table["succeeded"] = table["succeeded"].fillna(0).astype(int)
+    log = table.pop("log")
+    margin = table.pop("spread") * [_student(confidence, count - 1) for count in table["succeeded"]]
+    table = table.assign(
+        best_seconds=np.exp(log), low_seconds=np.exp(log - margin), high_seconds=np.exp(log + margin)
+    )
+    table["slowdown"] = table["best_seconds"] / grouped(table, TASK)["best_seconds"].transform("min")
+    return table.sort_values([*TASK, "slowdown"]).reset_index(drop=True)
+
+
+def failures(frame: pd.DataFrame) -> pd.DataFrame:
+    """Failed trials by status and cause, which is the error's first line with `#` for every number."""
+    failed = frame[frame["status"] != "ok"]
+    first_lines = failed["error"].fillna("").str.strip().str.replace(r"\n[\s\S]*", "", regex=True)
+    failed = failed.assign(cause=first_lines.str.replace(r"\b[0-9a-f]{12,}\b|\b\d[\d.e+-]*", "#", regex=True))
+    table = grouped(failed, ["status", "cause"]).agg(trials=("status", "size"), example=("error", "first"))
+    table.insert(1, "share", table["trials"] / len(frame))
+    return table.sort_values("trials", ascending=False, kind="stable").reset_index()
+
+
+def wall_time(frame: pd.DataFrame) -> pd.DataFrame:
+    """Per run, where the time up to its last result went.
+
+    `measuring_seconds` is the part in which some node was checking or timing, and `other_seconds` the
+    rest: start-up, search, training, and builds that nothing overlapped. `build_seconds` and
+    `run_seconds` are sums over trials, so on several nodes they can exceed the wall time.
+    """
+    trials = frame.sort_values("started")
+    start = (
+        (trials["started"] - trials["started"].min()).dt.total_seconds() if len(frame) else trials["elapsed"]
+    )
+    end = start + trials["run_seconds"]
+    latest = end.fillna(-np.inf).groupby(trials["run"], observed=True).cummax()
+    covered = latest.groupby(trials["run"], observed=True).shift().fillna(-np.inf)
+    measuring = (end - np.maximum(start, covered)).clip(lower=0).fillna(trials["run_seconds"])
+    table = grouped(trials.assign(measuring=measuring), ["run"]).agg(
+        trials=("status", "size"),
+        nodes=("node", "nunique"),
+        wall_seconds=("elapsed", "max"),
+        measuring_seconds=("measuring", "sum"),
+        build_seconds=("build_seconds", "sum"),
+        run_seconds=("run_seconds", "sum"),
+    )
+    table.insert(4, "other_seconds", (table["wall_seconds"] - table["measuring_seconds"]).clip(lower=0))
+    return table.reset_index()
+
+
+def arm_columns(frame: pd.DataFrame) -> list[str]:
+    return ["arm"] if frame["arm"].notna().any() else ["cost_model", "strategy"]
+
+
+def _keys(frame: pd.DataFrame, by: str | Sequence[str]) -> list[str]:
+    keys = list(dict.fromkeys([*TASK, *([by] if isinstance(by, str) else by)]))
+    if unknown := [key for key in keys if key not in frame]:
+        raise Error(f"The frame has no column {unknown[0]!r}.\nFix: use one of {', '.join(frame.columns)}.")
+    return keys
+
+
+def _with_study(frame: pd.DataFrame) -> pd.DataFrame:
+    study = frame["experiment"].astype("string").fillna(frame["run"].astype("string"))
+    return frame.assign(study=study.astype("category")).reset_index(drop=True)
+
+
+def _student(confidence: float, degrees: int) -> float:
+    """The two-sided quantile of Student's t. With t = √degrees · tan θ, the density is cos θ to a power."""
+    if degrees < 1:
+        return np.nan
+    angles = np.linspace(0, np.pi / 2, 4097)
+    mass = np.append(0, (np.cos((angles[1:] + angles[:-1]) / 2) ** (degrees - 1)).cumsum())
+    return float(np.sqrt(degrees) * np.tan(np.interp(confidence * mass[-1], mass, angles)))
