@@ -136,7 +136,8 @@ def test_linux_on_aarch64_without_sysfs(tmp_path):
 
 def test_macos_uses_the_performance_cores():
     report = """hw.logicalcpu: 10\nhw.physicalcpu: 10\nhw.perflevel0.physicalcpu: 8
-    hw.perflevel0.l1dcachesize: 131072\nhw.perflevel0.l2cachesize: 12582912\nmachdep.cpu.brand_string: Apple M1 Pro"""
+    hw.perflevel0.l1dcachesize: 131072\nhw.perflevel0.l2cachesize: 12582912
+    machdep.cpu.brand_string: Apple M1 Pro"""
     target = read_macos("aarch64", report).target(set(range(10)), 10)
     assert target == Target("cpu", "armv8-a", "apple-m1-pro", 8, 128 << 10, 12 << 20, 12 << 20)
 

@@ -1,0 +1,203 @@
+"""A compiled program as a Python function."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ray_msched.codegen.program import Argument
+from ray_msched.errors import Error
+from ray_msched.ir.dtypes import numpy_dtype
+from ray_msched.runtime import archive
+from ray_msched.runtime.arguments import array_to_tensor, as_input, as_output, is_tensor
+from ray_msched.runtime.build import Artifact
+from ray_msched.runtime.caller import REFUSED, Caller
+from ray_msched.runtime.memory import aligned_copy, aligned_empty, size_in_bytes
+from ray_msched.target import Target
+
+if TYPE_CHECKING:
+    from ray_msched.ir import ComputeDAG
+
+_WORTH_ALIGNING_BYTES = 1 << 14
+
+
+class Kernel:
+    """`kernel(*inputs, out=None)` on NumPy arrays or torch tensors, from any number of threads.
+
+    With `dag`, `with_constants` knows its tensors by identity, whatever their names.
+    """
+
+    def __init__(
+        self,
+        artifact: Artifact,
+        dag: ComputeDAG | None = None,
+        *,
+        _constants: Mapping[int, np.ndarray] | None = None,
+        _caller: Caller | None = None,
+    ) -> None:
+        self.artifact = artifact
+        self._dag = dag
+        self._constants = dict(_constants or {})
+        self._caller = _caller or Caller(artifact, self._constants)
+        self._on_arrays = self._caller.on_arrays
+        self.positions = tuple(i for i in range(len(artifact.program.inputs)) if i not in self._constants)
+        """Which of the DAG's inputs a call takes."""
+        self.inputs = tuple(artifact.program.inputs[i] for i in self.positions)
+        self.outputs = artifact.program.outputs
+        self._allocators = [
+            functools.partial(
+                aligned_empty if size_in_bytes(output) >= _WORTH_ALIGNING_BYTES else np.empty,
+                output.shape,
+                numpy_dtype(output.dtype),
+            )
+            for output in self.outputs
+        ]
+
+    @property
+    def source(self) -> str:
+        return self.artifact.program.source
+
+    @property
+    def target(self) -> Target:
+        return self.artifact.program.target
+
+    def __call__(self, *inputs: Any, out: Any = None) -> Any:
+        # Small kernels are decided by this line: keep everything else behind it.
+        status = self._on_arrays(inputs, out)
+        if status == 0 and type(out) is not tuple:
+            return out
+        return self._finish_call(inputs, out, status)
+
+    def with_constants(self, values: Mapping[Any, Any]) -> Kernel:
+        """A kernel over the other inputs, with a packed snapshot of these. A key is a tensor or its name."""
+        if not isinstance(values, Mapping):
+            raise Error("with_constants takes a dict from constant inputs to arrays, as in {W: w}.")
+        constants = dict(self._constants)
+        for key, value in values.items():
+            position = self._position_of(key)
+            snapshot = value.detach() if is_tensor(value) else value
+            array = as_input(snapshot, self.artifact.program.inputs[position], "The constant")
+            constants[position] = aligned_copy(array)
+        return Kernel(self.artifact, self._dag, _constants=constants)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file that `load_kernel` runs with no compiler, DAG or database."""
+        archive.write(path, self.artifact, self._constants)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(Kernel, _constants=self._constants), (self.artifact, self._dag)
+
+    def __repr__(self) -> str:
+        return f"<Kernel ({_listed(self.inputs)}) -> ({_listed(self.outputs)}) for {self.target.name}>"
+
+    def _finish_call(self, inputs: tuple[Any, ...], out: Any, status: int) -> Any:
+        if out is None:
+            outputs = tuple([allocate() for allocate in self._allocators])
+            status = self._on_arrays(inputs, outputs)
+        else:
+            outputs = tuple(out) if isinstance(out, (tuple, list)) else (out,)
+        if status == REFUSED:
+            self._require_counts(inputs, outputs)
+            status = self._call_on_tensors(inputs, outputs)
+            if status == REFUSED:
+                status = self._call_on_copies(inputs, outputs)
+            if out is None and any(map(is_tensor, inputs)):
+                outputs = tuple(map(array_to_tensor, outputs))
+            elif written := [output for output in outputs if is_tensor(output)]:
+                sys.modules["torch"].autograd.graph.increment_version(written)
+        if status:
+            self._caller.raise_for(status)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def _require_counts(self, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> None:
+        if len(inputs) != len(self.inputs):
+            raise Error(
+                f"This kernel takes {len(self.inputs)} input(s) ({_listed(self.inputs)}) and was given "
+                f"{len(inputs)}. Outputs go in out=."
+            )
+        if len(outputs) != len(self.outputs):
+            raise Error(
+                f"This kernel has {len(self.outputs)} output(s) ({_listed(self.outputs)}) and out= has "
+                f"{len(outputs)}. Pass a tuple with one array for each."
+            )
+
+    @functools.cached_property
+    def _tensor_types(self) -> list[tuple[Any, tuple[int, ...]]]:
+        return [(getattr(sys.modules["torch"], a.dtype), a.shape) for a in self.inputs + self.outputs]
+
+    def _call_on_tensors(self, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> int:
+        """Pass plain torch tensors by address, which costs far less than viewing them as arrays."""
+        torch = sys.modules.get("torch")
+        if torch is None:
+            return REFUSED
+        plain, passed = (torch.Tensor, torch.nn.Parameter), []
+        for value, (dtype, shape) in zip(inputs + outputs, self._tensor_types, strict=True):
+            if type(value) is np.ndarray:
+                passed.append(value)
+            elif (
+                type(value) in plain
+                and value.dtype is dtype
+                and value.is_cpu
+                and value.layout is torch.strided
+                and not (value.is_nested or value.is_neg())
+                and value.shape == shape
+                and value.is_contiguous()
+                and not (value.requires_grad and torch.is_grad_enabled())
+                and (start := value.data_ptr())
+            ):
+                passed.append(start)
+            else:
+                return REFUSED
+        return self._caller.on_addresses(tuple(passed[: len(inputs)]), tuple(passed[len(inputs) :]))
+
+    def _call_on_copies(self, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> int:
+        arrays = tuple(as_input(inputs[i], input_, f"Input {i}") for i, input_ in enumerate(self.inputs))
+        views = tuple(as_output(outputs[i], output, f"Output {i}") for i, output in enumerate(self.outputs))
+        status = self._on_arrays(arrays, views)
+        if status != REFUSED:
+            return status
+        # An output is strided, misaligned, byte-swapped or overlaps another argument.
+        if any(np.shares_memory(view, other) for i, view in enumerate(views) for other in views[:i]):
+            raise Error("Two arrays in out= share memory. Pass a separate array for each output.")
+        results = tuple(allocate() for allocate in self._allocators)
+        status = self._on_arrays(arrays, results)
+        if status == 0:
+            for view, result in zip(views, results, strict=True):
+                view[...] = result
+        return status
+
+    def _position_of(self, key: Any) -> int:
+        declared = self.artifact.program.inputs
+        tensors = () if self._dag is None else self._dag.inputs
+        name = key if isinstance(key, str) else getattr(key, "name", key)
+        found = [i for i, tensor in enumerate(tensors) if tensor is key]
+        if type(key) is int and 0 <= key < len(declared):
+            found = [key]
+        found = found or [i for i, input_ in enumerate(declared) if input_.name == name]
+        constant = [i for i in found if declared[i].constant]
+        if not found:
+            raise Error(f"{name!r} is not an input of this kernel. Its inputs are: {_listed(declared)}.")
+        if not constant:
+            raise Error(
+                f"The input {name!r} is not constant. Declare it with placeholder(..., constant=True)."
+            )
+        if len(constant) > 1:
+            raise Error(f"Several inputs are named {name!r}. Use their positions, {constant}, as keys.")
+        return constant[0]
+
+
+def load_kernel(path: str | os.PathLike[str]) -> Kernel:
+    """The kernel that `Kernel.save` wrote. The file holds machine code: load only what you trust."""
+    artifact, constants = archive.read(path)
+    return Kernel(artifact, _constants={i: aligned_copy(array) for i, array in constants.items()})
+
+
+def _listed(arguments: tuple[Argument, ...]) -> str:
+    return ", ".join(
+        f"{a.name}: {a.dtype}{list(a.shape)}" if a.name else f"{a.dtype}{list(a.shape)}" for a in arguments
+    )
