@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -48,13 +49,14 @@ DTYPES = {
     "database": "category",
     "id": "int64",
 }
-_ARROW_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string()}
+_ARROW_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.dictionary(pa.int32(), pa.string())}
+_TEXT = pa.large_string()
 
 
 def load(paths: Paths = "tuning.db") -> pd.DataFrame:
     """One row per trial, from one database or several. A trial that is in several appears once."""
     parts = [_read(path) for path in as_paths(paths)]
-    frame = pd.concat(parts, ignore_index=True)
+    frame = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
     if len(parts) > 1:
         # As in a merge, a rejection stands, and otherwise the copy that was revised last.
         ranked = frame.assign(failed=frame["status"] != "ok")
@@ -66,7 +68,7 @@ def load(paths: Paths = "tuning.db") -> pd.DataFrame:
     frame["workload"] = _labels(frame)
     frame = frame[list(DTYPES)].astype(DTYPES)
     for name, column in frame.select_dtypes("category").items():  # so that they sort as text does
-        frame[name] = column.cat.reorder_categories(sorted(column.cat.categories))
+        frame[name] = column.cat.set_categories(sorted(column.dropna().unique()))
     return frame
 
 
@@ -116,25 +118,33 @@ def _read(path: str | os.PathLike[str]) -> pd.DataFrame:
     with Database(path, readonly=True) as database:
         try:
             records = _as_frame(table.record_rows(database), table.RECORD_COLUMNS)
+            combinations = records.pop("labels").cat
+            labels = _as_frame(
+                [[tuple(json.loads(text)) for text in combinations.categories]], table.LABEL_COLUMNS
+            )
             runs = _as_frame([table.run_rows(database)], table.RUN_COLUMNS)
             tasks = _as_frame([table.task_rows(database)], table.TASK_COLUMNS)
         except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
             raise DatabaseError(f"{path} is damaged ({error}).\nFix: restore a copy.") from error
-    for details, numbers in ((runs, records.pop("run")), (tasks, records.pop("task"))):
-        for name, column in details.set_index("number").reindex(numbers).items():
-            records[name] = column.array
+    labels = labels.join(tasks.set_index("number"), on="task").drop(columns="task")
+    labels = labels.rename(columns={"run": "number"}).join(runs.set_index("number"), on="number")
+    for name, column in labels.drop(columns="number").items():
+        records[name] = column.array.take(combinations.codes.to_numpy())
     records["database"] = pd.Series(str(database.path.absolute()), index=records.index, dtype="category")
     return records
 
 
 def _as_frame(chunks: Iterable[table.Rows], columns: dict[str, type]) -> pd.DataFrame:
     """Arrow turns tuples into typed columns several times faster than pandas does."""
-    row = pa.struct({name: _ARROW_TYPES[kind] for name, kind in columns.items()})
-    batches = [pa.RecordBatch.from_struct_array(pa.array(chunk, row)) for chunk in chunks]
-    return pa.Table.from_batches(batches, pa.schema(row)).to_pandas(
-        categories=[name for name, kind in columns.items() if kind is str and DTYPES[name] == "category"],
-        types_mapper={pa.int64(): pd.Int64Dtype(), pa.string(): pd.StringDtype()}.get,
+    row = pa.struct(
+        {
+            name: _TEXT if DTYPES.get(name) == "string" else _ARROW_TYPES[kind]
+            for name, kind in columns.items()
+        }
     )
+    batches = [pa.RecordBatch.from_struct_array(pa.array(chunk, row)) for chunk in chunks]
+    nullable = {pa.int64(): pd.Int64Dtype(), _TEXT: pd.StringDtype()}
+    return pa.Table.from_batches(batches, pa.schema(row)).to_pandas(types_mapper=nullable.get)
 
 
 def _timestamps(epoch_seconds: pd.Series) -> pd.Series:

@@ -15,6 +15,7 @@ import pandas as pd
 from ray_msched.analysis import plots, summaries
 from ray_msched.analysis.figure import Picture
 from ray_msched.analysis.frame import Paths, as_paths, load, load_runs
+from ray_msched.codegen import generate
 from ray_msched.database import Database
 from ray_msched.database.output import replacing
 from ray_msched.errors import Error
@@ -104,7 +105,6 @@ def _schedule(winner: dict[Any, Any]) -> Iterator[str]:
         target = next(target for target in database.targets(dag) if target.key == record.target)
     if record.trace is None:
         raise Error("its record has no trace.")
-    from ray_msched.codegen import generate
 
     trace, schedule = Trace.from_json(record.trace), Schedule(dag)
     trace.apply_to_schedule(schedule)

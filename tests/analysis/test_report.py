@@ -4,9 +4,10 @@ from html.parser import HTMLParser
 import pytest
 
 from ray_msched import analysis
+from ray_msched.codegen import generate
 from ray_msched.database import Database
 from ray_msched.errors import Error
-from tests.database.samples import DAG, X, Y, write_run
+from tests.database.samples import DAG, X, Y, tiled, write_run
 
 pytestmark = pytest.mark.filterwarnings("error")
 HOSTILE = r'_<script>&amp;"$\frac{$ \$'
@@ -73,7 +74,12 @@ def test_plots_say_when_there_is_nothing_to_show(database, plot):
 def test_the_page_is_self_contained_and_names_stay_text(database, tmp_path):
     write_run(database, ["crashed"], error=HOSTILE + "汉\x1b", node="汉\x1b", started=1e9, run_seconds=1)
     write_run(database, [1.0], target=Y, trace={"version": HOSTILE})
+    schedule = tiled()
+    program = generate(schedule, X)
+    write_run(database, [1e-4], trace=schedule.trace.as_json(), program=program.digest)
     page = Page(analysis.write_report(database.path, tmp_path / "report.html"))
+    assert all(text in page.text for text in (str(schedule), schedule.trace.as_python(), program.source))
+    assert "generates other source" not in page.text
     assert "script" not in page.tags
     assert len(page.links) == 5
     assert all(
