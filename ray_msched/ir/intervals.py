@@ -14,7 +14,7 @@ import ml_dtypes
 import numpy as np
 
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.dtypes import integer_range, is_float, numpy_dtype
+from ray_msched.ir.dtypes import integer_range, is_float, is_integer, numpy_dtype
 from ray_msched.ir.expr import Axis, Const, Expr, Op, is_op
 
 Interval = tuple[Any, Any]
@@ -23,7 +23,10 @@ _EXACT = 2.0**52
 _ANYTHING: Interval = (np.float64(-np.inf), np.float64(np.inf))
 _MONOTONE = {"floor": np.floor, "round": np.rint, "sqrt": np.sqrt}
 _APPROXIMATE = {"exp": np.exp, "log": np.log, "tanh": np.tanh}
-_BITWISE = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+_IRREGULAR = {
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "shl": np.left_shift,
+    "shr": np.right_shift, "floordiv": np.floor_divide, "pow": np.power,
+}  # fmt: skip
 
 
 def intervals(nodes: Sequence[Expr], box: Mapping[IterDomain, Interval]) -> dict[Expr, Interval]:
@@ -70,9 +73,23 @@ def _operation(node: Op, args: list[Interval]) -> Interval:
     if op in ("maximum", "minimum"):
         ends = getattr(np, op)(low, args[1][0]), getattr(np, op)(high, args[1][1])
         return _held_in(node.dtype, *ends) if is_float(node.dtype) else ends
-    if len(args) == 1:
-        return _held_in(node.dtype, *_unary(node, low, high))
-    return _held_in(node.dtype, *_binary(node, low, high, *args[1]))
+    ends = _held_in(
+        node.dtype, *(_unary(node, low, high) if len(args) == 1 else _binary(node, low, high, *args[1]))
+    )
+    if op in (*_IRREGULAR, "cast") and is_integer(node.args[0].dtype) and is_integer(node.dtype):
+        return _exact_at_points(node, args, ends)
+    return ends
+
+
+def _exact_at_points(node: Op, args: list[Interval], ends: Interval) -> Interval:
+    """Where each operand is known, so is the result, even one that wraps around."""
+    values = [np.int64(low).astype(numpy_dtype(node.dtype)) for low, _ in args]
+    known = (args[0][0] == args[0][1]) & (args[-1][0] == args[-1][1])
+    if node.op == "pow":
+        known, values[1] = known & (values[1] >= 0), np.maximum(values[1], 0)
+    exact = np.float64(values[0] if node.op == "cast" else _IRREGULAR[node.op](*values))
+    known = known & (abs(exact) <= _EXACT)
+    return np.where(known, exact, ends[0]), np.where(known, exact, ends[1])
 
 
 def _truth(op: str, args: list[Interval]) -> Interval:
@@ -139,14 +156,12 @@ def _binary(node: Op, a: Any, b: Any, c: Any, d: Any) -> Interval:
         return _provided((c >= 0) & (d < 64), _hull(corners))
     if op == "pow":
         return _provided((a >= 0) & (c >= 0) & ((a > 0) | (c == d)), (np.rint(a**c), np.rint(b**d)))
-    exact = _BITWISE[op](np.int64(a), np.int64(c))
     if op == "and":
         most = np.minimum(np.where(a >= 0, b, np.inf), np.where(c >= 0, d, np.inf))
     else:
         ones = np.ldexp(1.0, np.frexp(np.maximum(b, d))[1]) - 1
         most = np.where((a >= 0) & (c >= 0) & np.isfinite(b + d), ones, np.inf)
-    point = (a == b) & (c == d)
-    return np.where(point, exact, 0.0), np.where(point, exact, most)
+    return 0.0, most
 
 
 def _hull(values: list[Any]) -> Interval:

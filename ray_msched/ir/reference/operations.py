@@ -42,7 +42,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
     "exp": np.exp, "log": np.log, "sqrt": np.sqrt, "sin": np.sin, "cos": np.cos, "tanh": np.tanh, "erf": _erf,
 }  # fmt: skip
-_STEEPEST_SLOPE = {"neg": 1.0, "abs": 1.0, "sin": 1.0, "cos": 1.0, "erf": 1.13}
+_SLOPE_AT_MOST_ONE = ("neg", "abs", "sin", "cos")
 _NEVER_ROUNDS = ("neg", "abs", "maximum", "minimum", "floor", "round")
 _APPROXIMATED = ("exp", "log", "sin", "cos", "tanh", "erf", "pow")
 
@@ -182,8 +182,10 @@ def _propagated(op: str, value: Array, args: Sequence[Estimate]) -> Array:
     first, last = args[0], args[-1]
     if first.error is None and last.error is None:
         return None
-    if op in _STEEPEST_SLOPE:
-        return first.radius * _STEEPEST_SLOPE[op]
+    if op in _SLOPE_AT_MOST_ONE:
+        return first.radius
+    if op == "erf":  # by its steepest slope in the range, since evaluating it is slow
+        return first.radius * 1.13 * np.exp(-(np.fmax(abs(first.value) - first.radius, 0) ** 2))
     error = spread(FUNCTIONS[op], value, args)
     if op in ("div", "floordiv", "mod"):
         error = unknown_where(_may_be_zero(last), error)
