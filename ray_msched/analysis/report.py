@@ -34,7 +34,7 @@ body { font: 15px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto
 h2 { margin-top: 2.5rem; border-bottom: 1px solid #d0d7de }
 h3 { font-size: 1rem; margin-bottom: .3rem; overflow-wrap: anywhere }
 p { color: #59636e }
-img { display: block; max-width: 100% }
+img { display: block; margin-top: 1rem; max-width: 100% }
 .table { overflow-x: auto }
 table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem .7rem; text-align: left; border-bottom: 1px solid #d0d7de }
@@ -53,9 +53,7 @@ def write_report(dbs: Paths, path: str | os.PathLike[str]) -> Path:
         page.write(_HEAD)
         names = ", ".join(Path(each).name for each in paths)
         failed = (frame["status"] != "ok").sum()
-        page.write(
-            _note(f"{names}: {len(frame):,} trials in {frame['run'].nunique():,} runs; {failed:,} failed.")
-        )
+        page.write(_note(f"{names}: {len(frame):,} trials, of which {failed:,} failed."))
         if len(frame):
             page.writelines(f"{part}\n" for part in _sections(frame, load_runs(paths)))
         page.write("</html>\n")
@@ -119,17 +117,28 @@ def _schedule(winner: dict[Any, Any]) -> Iterator[str]:
 def _table(table: pd.DataFrame) -> str:
     if table.empty:
         return _note("None.")
-    head = "".join(f"<th>{escape(name.replace('_', ' '))}</th>" for name in table.columns)
+    if "cache" in table and (table["cache"] == "warm").all():
+        table = table.drop(columns="cache")
+    head = "".join(
+        f"<th>{escape(name.removesuffix('_seconds').replace('_', ' '))}</th>" for name in table.columns
+    )
     rows = table.head(_MAX_ROWS).itertuples(index=False)
-    body = "".join(f"<tr>{''.join(f'<td>{_cell(value)}</td>' for value in row)}</tr>\n" for row in rows)
+    body = "".join(f"<tr>{''.join(map(_cell, table.columns, row))}</tr>\n" for row in rows)
     rest = _note(f"{len(table) - _MAX_ROWS:,} more rows are left out.") if len(table) > _MAX_ROWS else ""
     return f'<div class="table"><table>\n<tr>{head}</tr>\n{body}</table></div>{rest}'
 
 
-def _cell(value: Any) -> str:
+def _cell(column: str, value: Any) -> str:
     if pd.isna(value):
-        return ""
-    return f"{value:.4g}" if isinstance(value, float) else escape(str(value)[:400])
+        text = ""
+    elif column.endswith("_seconds"):
+        scale, unit = (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-3 else (1e6, "µs")
+        text = f"{value * scale:.4g}\N{NO-BREAK SPACE}{unit}"
+    elif column == "share":
+        text = f"{value:.1%}"
+    else:
+        text = f"{value:.4g}" if isinstance(value, float) else str(value)[:400]
+    return f"<td>{escape(text)}</td>"
 
 
 def _image(picture: Picture, description: str) -> str:

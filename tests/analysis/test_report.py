@@ -80,6 +80,7 @@ def test_the_page_is_self_contained_and_names_stay_text(database, tmp_path):
     page = Page(analysis.write_report(database.path, tmp_path / "report.html"))
     assert all(text in page.text for text in (str(schedule), schedule.trace.as_python(), program.source))
     assert "generates other source" not in page.text
+    assert "100\N{NO-BREAK SPACE}µs" in page.text
     assert "script" not in page.tags
     assert len(page.links) == 5
     assert all(
