@@ -36,9 +36,9 @@ def as_conditions(expr: Expr) -> tuple[Index, ...] | None:
     return tuple(dict.fromkeys(conditions)) if len(conditions) == len(found) else None
 
 
-def implied_conditions(expr: Expr) -> list[Index]:
+def implied_conditions(expr: Expr) -> Iterator[Index]:
     """Indices that are all `>= 0` wherever a bool expression holds, and perhaps elsewhere too."""
-    return [condition for condition in _conjuncts(expr) if condition is not None]
+    return (condition for condition in _conjuncts(expr) if condition is not None)
 
 
 def from_index(index: Index, axes: Mapping[IterDomain, Expr]) -> Expr:

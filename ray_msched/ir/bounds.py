@@ -70,7 +70,7 @@ def _reach_conditions(nodes: list[Expr]) -> dict[Expr, Expr]:
             continue
         guards = [here] * len(node.args)
         if is_op(node, "where"):
-            guards[1:] = [Op("and", [here, test], "bool") for test in (node.args[0], ~node.args[0])]
+            guards[1:] = [Op("and", [test, here], "bool") for test in (node.args[0], ~node.args[0])]
         for arg, guard in zip(node.args, guards, strict=True):
             ways[arg][guard] = None
     return reached
@@ -85,8 +85,10 @@ def _is_plainly_inside(expr: Expr, extent: int, reached: Expr) -> bool:
     if index is None:
         return False
     goals = [_undivided(goal) for goal in (index, -index + (extent - 1)) if goal.bounds()[0] < 0]
-    facts = [_undivided(fact) for fact in implied_conditions(reached)] if goals else []
-    return all(any((goal - fact).bounds()[0] >= 0 for fact in facts) for goal in goals)
+    return all(  # the nearest guards come first, and usually settle it
+        any((goal - _undivided(fact)).bounds()[0] >= 0 for fact in implied_conditions(reached))
+        for goal in goals
+    )
 
 
 def _undivided(condition: Index) -> Index:

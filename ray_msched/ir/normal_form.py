@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from math import inf
 
-from ray_msched.ir.bounds import find_overrun
+from ray_msched.ir.bounds import check_bounds, find_overrun
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.dtypes import HALF_FLOATS, integer_range, is_float, round_scalar
 from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, Reduce, is_op, post_order, rebuilt, substitute
@@ -76,6 +76,7 @@ class _Rewriter:
         inner = [axis for node in reversed(nodes) if isinstance(node, Reduce) for axis in node.axes]
         self.axes = list(dict.fromkeys([*tensor.axes, *inner]))  # outermost first
         self.done: dict[tuple[int, int], tuple[Expr, Expr | None]] = {}
+        self.has_empty_sum = any(axis.extent == 0 for axis in inner)
         self.needs_guard: set[Expr] = set()
         for node in nodes[:-1]:
             if _relies_on_guard(node) if isinstance(node, Reduce) else self.needs_guard & set(node.args):
@@ -138,6 +139,8 @@ class _Rewriter:
         check_size(name, shape, body.dtype)
         self.stages.append(Tensor(name, shape, body.dtype, list(spatial.values()), deduplicate(body)))
         check_stage_count(len(self.stages))
+        if self.has_empty_sum:  # an index that held one no longer comes from data, so needs a proof
+            check_bounds(self.stages[-1])
         return self.stages[-1]
 
 

@@ -76,6 +76,7 @@ def shared(i):
         lambda i: ms.where(A[i - 1] > 0, 1, 0),
         lambda i: ms.sum(ms.where(k > 0, ms.sum(A[k - 1], k), 0), k),
         lambda i: A[i.astype("int16")],
+        lambda i: A[i + 1 + ms.sum(i, ms.reduce_axis(0))],
         lambda i: ms.where(i * 2**62 >= 0, A[i], A[-1]),
         lambda i: A[MASK[i + 1].astype("int64")],
     ],

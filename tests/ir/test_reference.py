@@ -149,6 +149,11 @@ def test_nan_and_infinity_must_be_where_they_belong():
     assert "shape" in expected.mismatch(right[:2])
 
 
+def test_the_sign_of_a_computed_zero_is_open():
+    assert elementwise(lambda x: 1 / ms.maximum(x, 0), -0.0, 2).tolerance.tolist() == [np.inf, 0]
+    assert elementwise(lambda x: 1 / x, -0.0).mismatch(np.array([np.inf]))
+
+
 def test_a_masked_infinity_stays_out_of_a_contraction():
     X, k = ms.placeholder(4), ms.reduce_axis(4)
     dag = ms.ComputeDAG([X], [ms.compute(4, lambda i: ms.sum(ms.where(k <= i, X[k] * X[k], 0), k))])

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ray_msched.ir.dtypes import HALF_FLOATS, integer_range, is_float, numpy_dtype
-from ray_msched.ir.expr import Op
+from ray_msched.ir.expr import Const, Expr, Op, Read
 from ray_msched.ir.promotion import COMPARISONS
 from ray_msched.ir.reference.estimate import (
     SLACK,
@@ -43,6 +43,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "exp": np.exp, "log": np.log, "sqrt": np.sqrt, "sin": np.sin, "cos": np.cos, "tanh": np.tanh, "erf": _erf,
 }  # fmt: skip
 _SLOPE_AT_MOST_ONE = ("neg", "abs", "sin", "cos")
+_POLE_OPERAND = {"div": 1, "floordiv": 1, "pow": 0}
 _NEVER_ROUNDS = ("neg", "abs", "maximum", "minimum", "floor", "round")
 _APPROXIMATED = ("exp", "log", "sin", "cos", "tanh", "erf", "pow")
 
@@ -57,10 +58,18 @@ def operate(node: Op, args: Sequence[Estimate], *, narrow: bool = False, may_fus
         result = _compare(node.op, *args)
     elif is_float(node.dtype):
         result = _float_operation(node.op, args, node.dtype, narrow, may_fuse)
+        if node.op in _POLE_OPERAND and not _is_given(node.args[pole := _POLE_OPERAND[node.op]]):
+            # The sign of a computed zero is open, as in max(-0.0, 0.0), and so is that of this infinity.
+            at_pole = (args[pole].value == 0) & np.isinf(result.value)
+            result = Estimate(result.value, unknown_where(at_pole, result.error))
     else:
         result = _integer_operation(node.op, args, node.dtype)
     error = result.error if result.error is not None and result.error.any() else None
     return Estimate(result.value, error, greatest(arg.fault for arg in args))
+
+
+def _is_given(expr: Expr) -> bool:
+    return isinstance(expr, Const) or (isinstance(expr, Read) and expr.tensor.body is None)
 
 
 def _where(condition: Estimate, yes: Estimate, no: Estimate) -> Estimate:
