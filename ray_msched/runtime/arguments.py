@@ -57,7 +57,7 @@ def tensor_to_array(tensor: Any, label: str) -> np.ndarray:
 
 def array_to_tensor(array: np.ndarray) -> Any:
     torch = sys.modules["torch"]
-    if array.dtype == numpy_dtype("bfloat16"):
+    if array.dtype.kind == "V":  # bfloat16, without importing ml_dtypes to ask
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 

@@ -39,20 +39,20 @@ def check_reference(dag: ComputeDAG, function: Callable[..., Any], problem: Prob
         array = tensor_to_array(result.detach(), "The result") if is_tensor(result) else np.asarray(result)
         fault: str | None
         if result is None or array.dtype.kind in "OSUc":
-            fault = f"the function returned {type(result).__name__}, which is no array of real numbers."
+            fault = f"the function returned {type(result).__name__}, which is no array of real numbers"
         elif array.shape != tuple(tensor.shape):
-            fault = f"the function's shape is {array.shape}, and the expression's is {tuple(tensor.shape)}."
+            fault = f"the function's shape is {array.shape}, and the expression's is {tuple(tensor.shape)}"
         elif is_float(tensor.dtype):
             fault = _for_another_formula(expected, tensor.dtype).mismatch(
                 array.astype(numpy_dtype(tensor.dtype))
             )
         else:
             fault = (
-                None if np.array_equal(array, expected.value) else expected.mismatch(array) or "they differ."
+                None if np.array_equal(array, expected.value) else expected.mismatch(array) or "they differ"
             )
         if fault:
             raise Error(
-                f"The expression and reference= disagree on the output {tensor.name!r}: {fault} "
+                f"The expression and reference= disagree on the output {tensor.name!r}: {fault}. "
                 "Correct the expression, or the function."
             )
 

@@ -90,10 +90,9 @@ class GuardedRun:
         for argument, given, original in zip(program.inputs, inputs, case.inputs, strict=True):
             if not np.array_equal(_as_bits(given), _as_bits(original)):
                 raise WrongResult(f"The kernel changed its input {argument.name!r}.")
-        for i, argument in enumerate(program.outputs):
-            fault = _fault(self.outputs[i], case.expected[i], samples[i] if samples else None, poison)
-            if fault:
-                raise WrongResult(f"On {case.name}, the output {argument.name!r} is wrong: {fault}")
+        for i, output in enumerate(self.outputs):
+            if fault := _fault(output, case.expected[i], samples[i] if samples else None, poison):
+                raise WrongResult(f"On {case.name}, {fault}.")
         return seconds
 
     def check_guards(self) -> None:
@@ -139,7 +138,7 @@ def choose_sample(expected: Expected, rng: np.random.Generator) -> Sample | None
     shape = np.shape(expected.value)
     if np.size(expected.value) <= 4 * _SAMPLE_SIZE:
         return None
-    coordinates = []
+    coordinates: list[np.ndarray] = []
     for extent in shape:
         anywhere = rng.integers(0, extent, _SAMPLE_SIZE)
         edge = rng.choice([0, 1, -1, -1, -2, -3], _SAMPLE_SIZE) % extent
@@ -161,7 +160,7 @@ def _as_bits(array: np.ndarray) -> np.ndarray:
 
 def _fault(actual: np.ndarray, expected: Expected, sample: Sample | None, poison: int) -> str | None:
     if actual.dtype == bool and (as_bytes(actual) > 1).any():
-        return "some elements were left unwritten, or are neither true nor false."
+        return f"elements of {expected.name} are unwritten, or neither true nor false"
     if sample is not None:
         unwritten = int.from_bytes(bytes([poison]) * actual.itemsize)
         is_plausible = not (_as_bits(actual) == unwritten).any()

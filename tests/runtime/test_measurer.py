@@ -40,9 +40,9 @@ def measurer():
 
 
 FAULTS = [
-    ("for (int i = 0; i < 4; i++) a1[i] = a0[i] + 1;", "wrong", "'y' is wrong"),
-    ("for (int i = 0; i < 8; i++) a1[i] += a0[i] + 1;", "wrong", "'y' is wrong"),
-    (RIGHT + "a1[0] += *(float *)workspace;", "wrong", "'y' is wrong"),
+    ("for (int i = 0; i < 4; i++) a1[i] = a0[i] + 1;", "wrong", "of y are wrong"),
+    ("for (int i = 0; i < 8; i++) a1[i] += a0[i] + 1;", "wrong", "of y are wrong"),
+    (RIGHT + "a1[0] += *(float *)workspace;", "wrong", "of y are wrong"),
     (RIGHT + "a1[8] = 0;", "wrong", "outside its output"),
     (RIGHT + "a1[-1] = 0;", "wrong", "outside its output"),
     (RIGHT + "((float *)workspace)[4] = 0;", "wrong", "outside its workspace"),
@@ -90,7 +90,7 @@ def test_a_large_output_is_sampled_at_its_edges_and_a_finalist_is_compared_whole
     middle, good = candidate(right + "a1[500500] = 7;", shape), candidate(right, shape)
     assert [each.status for each in measurer.compare(problem, [middle, good])] == ["wrong", "ok"]
     check_kernel(Kernel(good), problem)
-    with pytest.raises(Error, match="'y' is wrong"):
+    with pytest.raises(Error, match="of y are wrong"):
         check_kernel(Kernel(middle), problem)
 
 

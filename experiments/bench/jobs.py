@@ -1,0 +1,77 @@
+"""Work that needs a fresh process: `python -m experiments.bench.jobs JOB FOLDER SETTINGS`.
+
+Each job leaves its kernel in FOLDER and, last of all, result.json. Imports are inside the jobs, both so
+that they count as tuning time and because TVM's interpreter may lack ray-msched.
+"""
+
+from __future__ import annotations
+
+import json
+import statistics
+import sys
+import time
+import timeit
+from pathlib import Path
+from typing import Any
+
+
+def tune(folder: Path, spec: str, seed: int, trials: int | None, seconds: float | None) -> dict[str, Any]:
+    start = time.perf_counter()
+    import ray_msched as ms
+
+    database = folder / "tuning.db"
+    result = ms.tune(ms.workload(spec), trials=trials, seconds=seconds, seed=seed, db=database)
+    wall_seconds = time.perf_counter() - start
+    result.kernel().save(folder / "kernel")
+    timed = ms.analysis.load(database).query("status == 'ok'")
+    return {
+        "wall_seconds": wall_seconds,
+        "reported_seconds": result.best_seconds,
+        "trials": result.trials,
+        "history": timed[["elapsed", "seconds"]].to_numpy().tolist(),
+    }
+
+
+def build(folder: Path, spec: str) -> dict[str, Any]:
+    import ray_msched as ms
+
+    ms.build(ms.workload(spec)).save(folder / "kernel")
+    return {}
+
+
+def tune_tvm(folder: Path, **settings: Any) -> dict[str, Any]:
+    start = time.perf_counter()
+    from experiments.bench import tvm_peer
+
+    return tvm_peer.tune(folder, start, **settings)
+
+
+def call_overhead(folder: Path) -> dict[str, Any]:
+    """Seconds of one call that adds four elements, in alternating rounds."""
+    import numpy as np
+    import torch
+
+    import ray_msched as ms
+
+    x, y = ms.placeholder((4,)), ms.placeholder((4,))
+    kernel = ms.build(ms.ComputeDAG([x, y], [ms.compute((4,), lambda i: x[i] + y[i])]))
+    arrays, tensors = np.ones((3, 4), "float32"), torch.ones(3, 4)
+    calls = {
+        "kernel on arrays": (kernel, *arrays),
+        "np.add": (np.add, *arrays),
+        "kernel on tensors": (kernel, *tensors),
+        "torch.add": (torch.add, *tensors),
+    }
+    timers = {
+        name: timeit.Timer("f(a, b, out=c)", globals=dict(zip("fabc", call, strict=True)))
+        for name, call in calls.items()
+    }
+    rounds = [{name: timer.timeit(2000) / 2000 for name, timer in timers.items()} for _ in range(21)]
+    return {name: statistics.median(each[name] for each in rounds) for name in calls}
+
+
+if __name__ == "__main__":
+    job, where, settings = sys.argv[1:]
+    outcome = globals()[job](Path(where), **json.loads(settings))
+    Path(where, "result.partial").write_text(json.dumps(outcome))
+    Path(where, "result.partial").replace(Path(where, "result.json"))

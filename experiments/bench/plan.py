@@ -1,0 +1,60 @@
+"""What one run of the benchmark does, and where it keeps its results."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ray_msched.operators import SUITE
+from ray_msched.target import Target, probe_cpu
+
+REPOSITORY = Path(__file__).parents[2]
+MATMULS = ("matmul:m=512,n=512,k=512", "matmul:m=1024,n=1024,k=1024", "matmul:m=509,n=521,k=523")
+DEFAULT_CASES = (*SUITE, *MATMULS)
+CONTESTANTS = ("tuned", "untuned", "torch", "numpy", "tvm", "tenth", "equal")
+
+
+@dataclass(frozen=True)
+class Plan:
+    contestants: tuple[str, ...]
+    seeds: int
+    trials: int
+    seconds: float | None
+    rounds: int
+    tvm_trials: int
+    tvm_python: str
+    results: Path
+    label: str
+    target: Target = field(default_factory=probe_cpu)
+
+    @property
+    def machine(self) -> Path:
+        return self.results / slug(self.target.name)
+
+    @property
+    def folder(self) -> Path:
+        return self.machine / slug(self.label)
+
+    def environment(self) -> dict[str, str]:
+        """Every contestant gets the same threads, and none a hobbled library."""
+        hobbles = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
+        pools = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TVM_NUM_THREADS")
+        kept = {name: value for name, value in os.environ.items() if name not in hobbles}
+        return kept | dict.fromkeys(pools, str(self.target.threads)) | {"PYTHONPATH": str(REPOSITORY)}
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^\w.=-]+", "_", text)
+
+
+def source_digest() -> str:
+    """Changes with the tuner, so that resuming never mixes two versions' kernels."""
+    digest = hashlib.sha256()
+    for package in ("ray_msched", "cost_models"):
+        for path in sorted((REPOSITORY / package).rglob("*")):
+            if path.suffix in (".py", ".c", ".h"):
+                digest.update(path.read_bytes())
+    return digest.hexdigest()[:10]

@@ -1,0 +1,116 @@
+"""One case from tuning to race. Every stage leaves a file, and one that has its file is not run again."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from experiments.bench.plan import Plan, slug
+from experiments.bench.race import Entry, race
+from experiments.bench.roofline import write_probes
+from experiments.bench.tvm_cases import named_operator, tvm_definition
+from ray_msched.errors import Error
+from ray_msched.operators import workload
+
+_LEAST_BUDGET_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    seconds: dict[str, list[float]]
+    """For each contestant, the median over the rounds of each of its seeds."""
+    tunings: dict[str, list[dict[str, Any]]]
+    """For each contestant, what its jobs reported, seed by seed."""
+    roof_seconds: float
+    flops: int
+
+    def median(self, contestant: str) -> float | None:
+        return statistics.median(self.seconds[contestant]) if contestant in self.seconds else None
+
+
+def call_overhead(plan: Plan) -> dict[str, float]:
+    return _job(plan, "call_overhead", plan.folder / "call-overhead", {})
+
+
+def run_case(plan: Plan, spec: str, *, retime: bool) -> CaseResult:
+    folder, dag = plan.folder / slug(spec), workload(spec)
+    folder.mkdir(parents=True, exist_ok=True)
+    entries, tunings = _prepare(plan, spec, folder)
+    factors = write_probes(dag, plan.target, folder)
+    flat = {f"{name}-{seed}": entry for name, seeds in entries.items() for seed, entry in enumerate(seeds)}
+    flat |= {probe: Entry("roof", str(folder / probe)) for probe in factors}
+
+    # Times compare only within one race, so any change of its field races everyone again.
+    field = {
+        "entries": {name: list(entry) for name, entry in flat.items()},
+        "rounds": plan.rounds,
+        "tunings": tunings,
+    }
+    path = folder / "race.json"
+    stored = json.loads(path.read_text()) if path.exists() else {}
+    if retime or stored.get("field") != field:
+        print(f"{spec}: racing", file=sys.stderr)
+        stored = {"field": field, "times": race(plan, spec, flat)}
+        path.with_suffix(".partial").write_text(json.dumps(stored))
+        path.with_suffix(".partial").replace(path)
+    times = stored["times"]
+    seconds = {
+        name: [statistics.median(times[f"{name}-{seed}"]) for seed in range(len(seeds))]
+        for name, seeds in entries.items()
+    }
+    roof_seconds = max(min(times[probe]) * factor for probe, factor in factors.items())
+    return CaseResult(seconds, tunings, roof_seconds, dag.flop_count)
+
+
+def _prepare(plan: Plan, spec: str, folder: Path) -> tuple[dict[str, list[Entry]], dict[str, list[Any]]]:
+    entries: dict[str, list[Entry]] = {}
+    tunings: dict[str, list[Any]] = {}
+    operator, _ = named_operator(spec)
+    budgets = {"tuned": (plan.trials, plan.seconds), "equal": (plan.tvm_trials, None), "tenth": None}
+    if "tvm" in plan.contestants and (definition := tvm_definition(spec)):
+        # Kept for the machine and not for the run: TVM does not change with our source.
+        where = plan.machine / "tvm" / f"{slug(spec)}-{plan.tvm_trials}"
+        settings = definition | {"trials": plan.tvm_trials, "threads": plan.target.threads}
+        tunings["tvm"] = [_job(plan, "tune_tvm", where, settings, plan.tvm_python)]
+        entries["tvm"] = [Entry("tvm", str(where / "kernel.so"))]
+        budgets["tenth"] = None, round(max(_LEAST_BUDGET_SECONDS, tunings["tvm"][0]["wall_seconds"] / 10), 1)
+    for name, budget in budgets.items():
+        for seed in range(plan.seeds) if budget and name in plan.contestants else ():
+            trials, seconds = budget
+            where = folder / f"trials={trials}-seconds={seconds}-seed={seed}"
+            settings = {"spec": spec, "seed": seed, "trials": trials, "seconds": seconds}
+            tunings.setdefault(name, []).append(_job(plan, "tune", where, settings))
+            entries.setdefault(name, []).append(Entry("kernel", str(where / "kernel")))
+    if "untuned" in plan.contestants:
+        _job(plan, "build", folder / "untuned", {"spec": spec})
+        entries["untuned"] = [Entry("kernel", str(folder / "untuned" / "kernel"))]
+    if "torch" in plan.contestants and operator:
+        entries["torch"] = [Entry("torch", spec)]
+    if "numpy" in plan.contestants and operator == "matmul":
+        entries["numpy"] = [Entry("numpy", spec)]
+    return entries, tunings
+
+
+def _job(plan: Plan, job: str, folder: Path, settings: dict[str, Any], python: str = sys.executable) -> Any:
+    """Runs in a fresh process, from an empty folder and an empty compile cache."""
+    if not (folder / "result.json").exists():
+        print(f"{job}: {folder.parent.name}/{folder.name}", file=sys.stderr)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        with tempfile.TemporaryDirectory() as cache, open(folder / "log.txt", "w") as log:
+            command = [python, "-m", "experiments.bench.jobs", job, str(folder), json.dumps(settings)]
+            environment = plan.environment() | {"RAY_MSCHED_CACHE": cache}
+            try:
+                subprocess.run(command, env=environment, stdout=log, stderr=log, check=True)
+            except (OSError, subprocess.CalledProcessError) as error:
+                last = (folder / "log.txt").read_text().strip().rpartition("\n")[2] or error
+                hint = " TVM needs the [bench] extra, or --tvm-python." if job == "tune_tvm" else ""
+                raise Error(f"{job} failed: {last}\nThe log is {log.name}.{hint}") from None
+    return json.loads((folder / "result.json").read_text())
