@@ -77,10 +77,7 @@ class _Rewriter:
         self.axes = list(dict.fromkeys([*tensor.axes, *inner]))  # outermost first
         self.done: dict[tuple[int, int], tuple[Expr, Expr | None]] = {}
         self.has_empty_sum = any(axis.extent == 0 for axis in inner)
-        self.needs_guard: set[Expr] = set()
-        for node in nodes[:-1]:
-            if _relies_on_guard(node) if isinstance(node, Reduce) else self.needs_guard & set(node.args):
-                self.needs_guard.add(node)
+        self.needs_guard, self.guarding = _guard_roles(nodes)
 
     def stage(self) -> Tensor:
         body = self.body
@@ -104,7 +101,7 @@ class _Rewriter:
         args: list[Expr] = []
         for position, arg in enumerate(node.args):
             inner = guard
-            if position and is_op(node, "where"):
+            if position and node in self.guarding:
                 test = args[0] if position == 1 else ~args[0]
                 # Not `&`: a condition may itself read what only the outer ones make safe.
                 inner = test if guard is None else Op("where", [guard, test, Const(False, "bool")], "bool")
@@ -146,6 +143,24 @@ class _Rewriter:
 
 def _is_empty(node: Reduce) -> bool:
     return any(axis.extent == 0 for axis in node.axes)
+
+
+def _guard_roles(nodes: list[Expr]) -> tuple[set[Expr], set[Expr]]:
+    """The nodes that hold a reduction which relies on a guard, and each `where` that can skip one."""
+    held: dict[Expr, frozenset[Expr]] = {}
+    evaluated: dict[Expr, frozenset[Expr]] = {}  # those of them that are computed whichever arms are picked
+    for node in nodes:
+        if isinstance(node, Reduce):
+            relies = node is not nodes[-1] and _relies_on_guard(node)
+            held[node] = evaluated[node] = frozenset([node] if relies else [])
+            continue
+        held[node] = frozenset().union(*(held[arg] for arg in node.args))
+        parts = [evaluated[arg] for arg in node.args]
+        evaluated[node] = (
+            parts[0] | (parts[1] & parts[2]) if is_op(node, "where") else frozenset().union(*parts)
+        )
+    guarding = {node for node in nodes if is_op(node, "where") and held[node] != evaluated[node]}
+    return {node for node in nodes if held[node]}, guarding
 
 
 def _relies_on_guard(node: Reduce) -> bool:

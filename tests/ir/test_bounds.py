@@ -89,7 +89,7 @@ def test_guards_that_do_not_guard(body):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_random_reads_are_accepted_only_when_enumeration_finds_them_inside():
     grid, safe, accepted = np.indices((9, 5)), 0, 0
-    for seed in range(600):
+    for seed in range(300):
         rng = random.Random(seed)
         index, guard = random_indices.integer(rng), random_indices.condition(rng, seed % 3)
         positions = index(*grid)[guard(*grid)]

@@ -73,7 +73,17 @@ def test_a_hoisted_reduction_spans_only_its_axes_and_keeps_the_guards_that_it_ne
         total = ms.sum(A[i - 1, k], k)
         return ms.where(i > 0, ms.where(A[i - 1, j] + total > 20, total, 1), 0)
 
-    stages(used_as_its_own_guard)
+    assert len(stages(used_as_its_own_guard)) == 2
+
+
+def test_a_guarded_reduction_that_both_arms_use_is_hoisted_once():
+    def body(i, j):
+        x = ms.sum(A[i - 1, k], k)
+        for _ in range(60):
+            x = ms.where(A[i, j] > 5, x + 1, x - 1)
+        return ms.where(i > 0, x, 0)
+
+    assert len(ms.ComputeDAG([A], [ms.compute((4, 4), body)]).stages) == 2
 
 
 def doubled(name="A", dtype="float32", constant=False, factor=2.0, shared=True):

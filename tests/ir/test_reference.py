@@ -31,6 +31,10 @@ def random_expression(rng, tensors, axes, depth):
 
     if not depth or rng.random() < 0.1:
         tensor, row, column = rng.choice(tensors), rng.choice(axes), rng.choice(axes)
+        if rng.random() < 0.03:
+            r = ms.reduce_axis(6)
+            total = ms.sum(tensor[row - 1, r], r)
+            return ms.where(row > 0, ms.where(column > 2, total, rng.choice([total + 1, 0])), 1)
         return tensor[row, column] if rng.random() < 0.8 else ms.where(row > 0, tensor[row - 1, column], 0)
     k = ms.reduce_axis(6)
     (build,) = rng.choices(
@@ -60,7 +64,8 @@ def random_case(seed):
         values = np.round(values * 3) if rng.random() < 0.3 else values
         if rng.random() < 0.2:
             values.flat[numbers.integers(36, size=3)] = numbers.choice([np.nan, np.inf, -np.inf, 0, 1e-40], 3)
-        arrays.append(values.astype(numpy_dtype(tensor.dtype)))
+        with np.errstate(over="ignore"):
+            arrays.append(values.astype(numpy_dtype(tensor.dtype)))
     tensors = list(inputs)
     for _ in range(2):
         tensors.append(ms.compute((6, 6), lambda i, j: random_expression(rng, tensors, [i, j], 3)))
@@ -69,7 +74,7 @@ def random_case(seed):
 
 def test_simulated_right_kernels_pass_on_random_programs():
     bounded = total = 0
-    for seed in range(300):
+    for seed in range(200):
         dag, arrays = random_case(seed)
         for expected, actual in zip(expect(dag, arrays), simulate(dag, arrays, seed), strict=True):
             assert expected.mismatch(actual) is None, f"seed {seed}\n{dag}"

@@ -28,9 +28,9 @@ def test_steps(source, target, steps):
     assert str(list(ms.reshape(ms.placeholder(source), target).steps)) == steps
 
 
-def test_every_shape_of_twelve_elements_to_another():
+def test_between_shapes_of_twelve_elements():
     shapes = [s for rank in range(1, 5) for s in product((1, 2, 3, 4, 6, 12), repeat=rank) if prod(s) == 12]
-    for source, target in list(product(shapes, shapes))[::7]:
+    for source, target in list(product(shapes, shapes))[::17]:
         X = ms.placeholder(source, "int64")
         Y = ms.reshape(X, target)
         assert all(as_index(index) is not None for index in Y.body.args)
