@@ -36,7 +36,7 @@ def race(plan: Plan, spec: str, entries: dict[str, Entry]) -> dict[str, list[flo
         for i, output in enumerate(dag.outputs):
             poison = np.nan if is_float(output.dtype) else 113
             arrays[f"out{i}"] = np.full(output.shape, poison, numpy_dtype(output.dtype))
-        np.savez(folder / "data.npz", **arrays)
+        np.savez(folder / "data.npz", allow_pickle=False, **arrays)
         processes = {}
         for name, entry in entries.items():
             python = plan.tvm_python if entry.kind == "tvm" else sys.executable

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from experiments.bench.plan import Plan
 from experiments.bench.stages import CaseResult
@@ -144,11 +145,15 @@ def _markdown(header: list[str], rows: list[list[str]]) -> str:
 def _plot(results: Results) -> Figure:
     columns = min(5, len(results))
     rows = math.ceil(len(results) / columns)
-    figure = Figure(figsize=(3.2 * columns, 2.6 * rows + 0.4), layout="constrained")
+    figure = Figure(figsize=(3.2 * max(2, columns), 2.6 * rows + 0.4), layout="constrained")
     legend = {}
     for place, (case, result) in enumerate(results.items(), 1):
         axes = figure.add_subplot(rows, columns, place, xscale="log", yscale="log")
         axes.set_title(case, fontsize=9, parse_math=False)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter(NullFormatter())
         for contestant, tunings in result.tunings.items():
             for tuning in (tuning for tuning in tunings if tuning["history"]):
                 elapsed, seconds = np.array([*sorted(tuning["history"]), [tuning["wall_seconds"], np.inf]]).T

@@ -73,7 +73,10 @@ def _prepare(plan: Plan, spec: str, folder: Path) -> tuple[dict[str, list[Entry]
     entries: dict[str, list[Entry]] = {}
     tunings: dict[str, list[Any]] = {}
     operator, _ = named_operator(spec)
-    budgets = {"tuned": (plan.trials, plan.seconds), "equal": (plan.tvm_trials, None), "tenth": None}
+    budgets: dict[str, tuple[int | None, float | None]] = {
+        "tuned": (plan.trials, plan.seconds),
+        "equal": (plan.tvm_trials, None),
+    }
     if "tvm" in plan.contestants and (definition := tvm_definition(spec)):
         # Kept for the machine and not for the run: TVM does not change with our source.
         where = plan.machine / "tvm" / f"{slug(spec)}-{plan.tvm_trials}"
@@ -81,9 +84,8 @@ def _prepare(plan: Plan, spec: str, folder: Path) -> tuple[dict[str, list[Entry]
         tunings["tvm"] = [_job(plan, "tune_tvm", where, settings, plan.tvm_python)]
         entries["tvm"] = [Entry("tvm", str(where / "kernel.so"))]
         budgets["tenth"] = None, round(max(_LEAST_BUDGET_SECONDS, tunings["tvm"][0]["wall_seconds"] / 10), 1)
-    for name, budget in budgets.items():
-        for seed in range(plan.seeds) if budget and name in plan.contestants else ():
-            trials, seconds = budget
+    for name, (trials, seconds) in budgets.items():
+        for seed in range(plan.seeds) if name in plan.contestants else ():
             where = folder / f"trials={trials}-seconds={seconds}-seed={seed}"
             settings = {"spec": spec, "seed": seed, "trials": trials, "seconds": seconds}
             tunings.setdefault(name, []).append(_job(plan, "tune", where, settings))

@@ -80,4 +80,5 @@ def _program(fields: dict[str, Any], source: str) -> Program:
         for role in ("inputs", "outputs")
     }
     rebuilt = {"target": Target.from_json(fields["target"]), "index_errors": tuple(fields["index_errors"])}
-    return Program(source, **fields | arguments | rebuilt)
+    complete: dict[str, Any] = fields | arguments | rebuilt
+    return Program(source, **complete)

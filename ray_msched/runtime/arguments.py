@@ -47,11 +47,10 @@ def tensor_to_array(tensor: Any, label: str) -> np.ndarray:
         )
     try:
         plain = tensor.detach().resolve_neg()
-        # DLPack, unlike Tensor.numpy(), leaves the tensor resizable.
         if plain.dtype is torch.bfloat16:
-            return np.from_dlpack(plain.view(torch.int16)).view(numpy_dtype("bfloat16"))
-        return np.from_dlpack(plain)
-    except (BufferError, RuntimeError, TypeError) as error:
+            return plain.view(torch.int16).numpy().view(numpy_dtype("bfloat16"))
+        return plain.numpy()
+    except (RuntimeError, TypeError) as error:
         raise Error(f"{label} cannot be read as an array ({error}). Pass a plain, dense tensor.") from None
 
 

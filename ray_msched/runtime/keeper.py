@@ -32,6 +32,7 @@ _PR_SET_PDEATHSIG = 1
 def main() -> None:
     connection, parent = Connection(int(sys.argv[1])), int(sys.argv[2])
     _die_with(parent)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if inherited as ignored, it would hide how trials end
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     fixtures: OrderedDict[str, Fixture] = OrderedDict()
     gc.freeze()  # a collection in a fork would copy every page that it visits

@@ -102,13 +102,12 @@ class Kernel:
         else:
             outputs = tuple(out) if isinstance(out, (tuple, list)) else (out,)
         if status == REFUSED:
-            self._require_counts(inputs, outputs)
             status = self._call_on_tensors(inputs, outputs)
             if status == REFUSED:
                 status = self._call_on_copies(inputs, outputs)
-            if out is None and any(map(is_tensor, inputs)):
-                outputs = tuple(map(array_to_tensor, outputs))
-            elif written := [output for output in outputs if is_tensor(output)]:
+            if out is None:
+                outputs = tuple(map(array_to_tensor, outputs)) if any(map(is_tensor, inputs)) else outputs
+            elif written := list(filter(is_tensor, outputs)):
                 sys.modules["torch"].autograd.graph.increment_version(written)
         if status:
             self._caller.raise_for(status)
@@ -136,26 +135,25 @@ class Kernel:
         if torch is None:
             return REFUSED
         plain, passed = (torch.Tensor, torch.nn.Parameter), []
-        for value, (dtype, shape) in zip(inputs + outputs, self._tensor_types, strict=True):
-            if type(value) is np.ndarray:
-                passed.append(value)
-            elif (
-                type(value) in plain
-                and value.dtype is dtype
-                and value.is_cpu
-                and value.layout is torch.strided
-                and not (value.is_nested or value.is_neg())
-                and value.shape == shape
-                and value.is_contiguous()
-                and not (value.requires_grad and torch.is_grad_enabled())
-                and (start := value.data_ptr())
-            ):
-                passed.append(start)
-            else:
-                return REFUSED
+        try:
+            for value, (dtype, shape) in zip(inputs + outputs, self._tensor_types, strict=True):
+                is_ready = (
+                    type(value) in plain
+                    and value.dtype is dtype
+                    and value.is_cpu
+                    and value.shape == shape
+                    and value.is_contiguous()
+                    and not (value.is_neg() or (value.requires_grad and torch.is_grad_enabled()))
+                )
+                if type(value) is int:  # it would be taken for an address
+                    return REFUSED
+                passed.append((is_ready and value.data_ptr()) or value)
+        except (RuntimeError, ValueError):  # a sparse or nested tensor, or the wrong number of arguments
+            return REFUSED
         return self._caller.on_addresses(tuple(passed[: len(inputs)]), tuple(passed[len(inputs) :]))
 
     def _call_on_copies(self, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> int:
+        self._require_counts(inputs, outputs)
         arrays = tuple(as_input(inputs[i], input_, f"Input {i}") for i, input_ in enumerate(self.inputs))
         views = tuple(as_output(outputs[i], output, f"Output {i}") for i, output in enumerate(self.outputs))
         status = self._on_arrays(arrays, views)

@@ -93,6 +93,8 @@ class Measurer:
                 except Error:
                     raise
                 except (EOFError, OSError):  # it was killed from outside, which is no fault of a candidate
+                    if self._keeper is not keeper:
+                        raise Error("The measurer was closed during a measurement.") from None
                     self.close()
                 except BaseException:  # Ctrl-C: its reply would be taken for the next one's
                     self.close()

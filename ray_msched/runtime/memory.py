@@ -23,7 +23,7 @@ def size_in_bytes(argument: Argument) -> int:
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype, offset: int = 0) -> np.ndarray:
     """An array that starts `offset` bytes into a cache line."""
     block = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
-    start = ctypes.addressof(ctypes.c_char.from_buffer(block))  # several times quicker than block.ctypes
+    start = ctypes.addressof(ctypes.c_char.from_buffer(block.data))  # several times quicker than block.ctypes
     return np.ndarray(shape, dtype, block, (offset - start) % ALIGNMENT)
 
 

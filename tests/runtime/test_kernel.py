@@ -125,6 +125,7 @@ def test_bfloat16():
         ((torch.zeros(3, 2, dtype=torch.float64),), None, "torch.float32"),
         ((torch.zeros(3, 2, device="meta"),), None, "meta"),
         ((torch.zeros(3, 2).to_sparse(),), None, "dense"),
+        ((torch.zeros(3, 2),), (), "1 output"),
         ((torch.zeros(3, 2, requires_grad=True),), None, "no_grad"),
         ((GRID,), 12345, "Output 0"),
         ((GRID,), np.zeros((3, 2)), "float64"),

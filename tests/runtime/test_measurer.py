@@ -175,6 +175,17 @@ def test_a_killed_keeper_is_replaced_and_closing_leaves_nothing():
     assert keepers() == others
 
 
+def test_closing_from_another_thread_ends_a_hanging_measurement():
+    others = keepers()
+    with ThreadPoolExecutor(1) as pool, Measurer() as measurer:
+        hanging = pool.submit(measurer.measure, plus_one(8), candidate(HANG), timeout=30)
+        (trial,) = eventually(lambda: [t for p in set(keepers()) - set(others) for t in p.children()])
+    with pytest.raises(Error, match="closed"):
+        hanging.result()
+    eventually(lambda: is_gone(trial))
+    assert keepers() == others
+
+
 def test_old_problems_are_dropped_and_loaded_again_when_needed(measurer):
     artifact = candidate(RIGHT)
     for seed in range(140):
