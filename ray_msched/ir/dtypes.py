@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from functools import cache, reduce
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ray_msched.errors import Error
@@ -22,7 +21,18 @@ DTYPES = ("bool", *SIGNED, *UNSIGNED, *FLOATS)
 
 @cache
 def numpy_dtype(name: str) -> np.dtype:
-    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+    return np.dtype(_ml_dtypes().bfloat16 if name == "bfloat16" else name)
+
+
+def float_info(name: str) -> np.finfo:
+    return _ml_dtypes().finfo(numpy_dtype(name)) if name == "bfloat16" else np.finfo(name)
+
+
+def _ml_dtypes() -> Any:
+    """Imported on first use: that takes a second, which every worker and measuring process would pay."""
+    import ml_dtypes
+
+    return ml_dtypes
 
 
 def itemsize(name: str) -> int:

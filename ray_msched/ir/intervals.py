@@ -10,11 +10,10 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.dtypes import integer_range, is_float, is_integer, numpy_dtype
+from ray_msched.ir.dtypes import float_info, integer_range, is_float, is_integer, numpy_dtype
 from ray_msched.ir.expr import Axis, Const, Expr, Op, is_op
 
 Interval = tuple[Any, Any]
@@ -123,7 +122,7 @@ def _unary(node: Op, low: Any, high: Any) -> Interval:
         return _MONOTONE[op](low), _MONOTONE[op](high)
     if op in _APPROXIMATE:
         low, high = _APPROXIMATE[op](low), _APPROXIMATE[op](high + 0 * high)  # an unknown stays unknown
-        slack = 8 * float(ml_dtypes.finfo(numpy_dtype(node.dtype)).eps)
+        slack = 8 * float(float_info(node.dtype).eps)
         return low - slack * abs(low), high + slack * abs(high)
     return _ANYTHING
 
@@ -135,7 +134,7 @@ def _binary(node: Op, a: Any, b: Any, c: Any, d: Any) -> Interval:
         slack: Any = 0.0
         for arg, size in zip(node.args, (np.maximum(-a, b), np.maximum(-c, d)), strict=True):
             if floating and is_op(arg, "mul", "neg"):  # a product that fuses with this sum is not rounded
-                slack = slack + size * float(ml_dtypes.finfo(numpy_dtype(node.dtype)).eps)
+                slack = slack + size * float(float_info(node.dtype).eps)
         return (a + c - slack, b + d + slack) if op == "add" else (a - d - slack, b - c + slack)
     if op == "mul":
         return _hull([a * c, a * d, b * c, b * d])

@@ -7,10 +7,9 @@ from functools import cache, reduce
 from itertools import product
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
-from ray_msched.ir.dtypes import numpy_dtype
+from ray_msched.ir.dtypes import float_info, numpy_dtype
 
 Array = Any  # an ndarray, or the scalar that NumPy makes of one with no axes
 SLACK = 2.0**-50  # relative; covers the reference's own rounding in float64
@@ -52,7 +51,7 @@ class Precision(NamedTuple):
 
 @cache
 def precision(dtype: str) -> Precision:
-    info = ml_dtypes.finfo(numpy_dtype(dtype))
+    info = float_info(dtype)
     unit = float(info.eps) / 2 * (2 if dtype == "float64" else 1 + 2**-20)  # the reference rounds as well
     return Precision(
         unit,
