@@ -1,5 +1,8 @@
 """An auto-scheduler for tensor programs, on Ray."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from ray_msched.errors import Error, IllegalStep, NotTuned
 from ray_msched.ir import (
     ComputeDAG,
@@ -28,18 +31,33 @@ from ray_msched.ir import (
 )
 from ray_msched.operators import workload
 
+if TYPE_CHECKING:
+    from ray_msched.frontend.kernels import build, load
+    from ray_msched.frontend.result import TuneResult
+    from ray_msched.frontend.tuning import tune, tune_many
+    from ray_msched.runtime import Kernel, load_kernel
+    from ray_msched.schedule import Schedule
+    from ray_msched.target import Target
+
 __all__ = [
     "ComputeDAG",
     "Error",
     "IllegalStep",
+    "Kernel",
     "NotTuned",
+    "Schedule",
+    "Target",
     "Tensor",
+    "TuneResult",
     "abs",
+    "build",
     "compute",
     "cos",
     "erf",
     "exp",
     "floor",
+    "load",
+    "load_kernel",
     "log",
     "max",
     "maximum",
@@ -54,6 +72,34 @@ __all__ = [
     "sqrt",
     "sum",
     "tanh",
+    "tune",
+    "tune_many",
     "where",
     "workload",
 ]
+
+# These load on first use, so that stating a computation costs no more than importing NumPy.
+_FOLDERS = ("analysis", "cluster", "codegen", "database", "runtime", "schedule", "search", "space", "target")
+_HOMES = {
+    "Kernel": "runtime",
+    "Schedule": "schedule",
+    "Target": "target",
+    "TuneResult": "frontend.result",
+    "build": "frontend.kernels",
+    "load": "frontend.kernels",
+    "load_kernel": "runtime",
+    "tune": "frontend.tuning",
+    "tune_many": "frontend.tuning",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _FOLDERS:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_FOLDERS])

@@ -1,0 +1,43 @@
+"""Spending a budget of trials: strategies, task schedulers, builders, runners and the driver."""
+
+from ray_msched.runtime import Measurement
+from ray_msched.search.builder import Builder, LocalBuilder
+from ray_msched.search.callback import MeasureCallback
+from ray_msched.search.candidate import Candidate
+from ray_msched.search.driver import Outcome, run_tasks
+from ray_msched.search.evolutionary import Evolutionary
+from ray_msched.search.population import Population
+from ray_msched.search.replay import ReplayFunc, ReplayTrace
+from ray_msched.search.runner import LocalRunner, RunInput, Runner
+from ray_msched.search.strategy import SearchSetup, SearchStrategy
+from ray_msched.search.task import Settings, Task, TaskStatus
+from ray_msched.search.task_scheduler import GradientBased, RoundRobin, TaskScheduler
+from ray_msched.search.workers import LocalWorkers, Node, Workers
+
+__all__ = [
+    "Builder",
+    "Candidate",
+    "Evolutionary",
+    "GradientBased",
+    "LocalBuilder",
+    "LocalRunner",
+    "LocalWorkers",
+    "MeasureCallback",
+    "Measurement",
+    "Node",
+    "Outcome",
+    "Population",
+    "ReplayFunc",
+    "ReplayTrace",
+    "RoundRobin",
+    "RunInput",
+    "Runner",
+    "SearchSetup",
+    "SearchStrategy",
+    "Settings",
+    "Task",
+    "TaskScheduler",
+    "TaskStatus",
+    "Workers",
+    "run_tasks",
+]

@@ -1,0 +1,3 @@
+from ray_msched.frontend.cli import main
+
+main()

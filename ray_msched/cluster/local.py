@@ -1,0 +1,155 @@
+"""A Ray on this machine that talks to loopback only, and stops with its owner."""
+
+from __future__ import annotations
+
+import logging
+import os
+import secrets
+import site
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from ray_msched.cluster.caller import environment, handlers_kept, process_kept
+from ray_msched.runtime.cache import cache_directory
+from ray_msched.target import available_cpus
+
+_MULTI_NODE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+LOOPBACK_ONLY = {_MULTI_NODE: "0"}
+NO_OUTWARD_TRAFFIC = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",  # a head would post one report even with statistics off
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+# Without a count of TPUs, Ray may ask a metadata address for one.
+_NODE: dict[str, Any] = {"resources": {"TPU": 0}, "object_store_memory": 256 << 20}
+_QUICK_TO_NOTICE_DEATH = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "250"}
+
+
+@contextmanager
+def loopback_settings() -> Iterator[dict[str, str]]:
+    """Prepare this process for a private Ray, and yield the environment in which to start each node."""
+    # Not the user's TMPDIR: socket paths are limited to 107 bytes, and Ray takes about 70.
+    with tempfile.TemporaryDirectory(prefix="msched-", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        # Without this file in the home folder, the head asks cloud metadata addresses where it is.
+        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+        settings = LOOPBACK_ONLY | NO_OUTWARD_TRAFFIC
+        settings |= {
+            "HOME": folder,
+            "RAY_TMPDIR": folder,
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_worker_niceness": "0",
+            # Workers find what the driver finds, although their home has moved.
+            "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
+            "PYTHONUSERBASE": site.getuserbase(),
+            "RAY_MSCHED_CACHE": str(cache_directory().parent),
+        }
+        with process_kept(), imported_ray(settings):
+            yield settings
+
+
+@contextmanager
+def imported_ray(settings: Mapping[str, str]) -> Iterator[None]:
+    """Hold Ray to `settings` even if it read the environment, or a token, before now."""
+    with environment(settings), handlers_kept():
+        from ray._private import ray_constants as constants
+        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+    def read_again() -> None:
+        constants.ENABLE_RAY_CLUSTER = constants.env_bool(_MULTI_NODE, sys.platform == "linux")
+        constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = constants.env_bool("RAY_ENABLE_UV_RUN_RUNTIME_ENV", True)
+        AuthenticationTokenLoader.instance().reset_cache()
+
+    with environment(settings):
+        read_again()
+    try:
+        yield
+    finally:
+        read_again()
+
+
+@contextmanager
+def local_ray(cpus: int | None = None, meanwhile: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Start a one-node Ray with only the processes that tuning needs, and connect to it.
+
+    `meanwhile` is called when this process is about to wait for Ray's, and may start a thread.
+    """
+    with loopback_settings() as settings:
+        import ray
+
+        from ray_msched.cluster import lean
+
+        with lean.starting() as trimmed:
+            try:
+                with environment(settings | trimmed), handlers_kept():
+                    meanwhile()
+                    ray.init(
+                        address="local",
+                        num_cpus=cpus or available_cpus(),
+                        include_dashboard=False,
+                        logging_level=logging.ERROR,
+                        log_to_driver=False,
+                        **_NODE,
+                    )
+                yield
+            finally:
+                with environment({}):
+                    ray.shutdown()
+
+
+class LocalCluster:
+    """Several Ray nodes on this machine, for trying heterogeneous runs and faults. The head has no CPUs."""
+
+    def __init__(self, settings: Mapping[str, str]) -> None:
+        from ray.cluster_utils import Cluster
+
+        self._settings = dict(settings)
+        self._cluster = Cluster()
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """What another process needs in order to join `address`."""
+        return dict(self._settings)
+
+    @property
+    def address(self) -> str:
+        return self._cluster.address
+
+    def add_node(self, cpus: int = 1, variables: Mapping[str, str] | None = None) -> Any:
+        """`variables` may hold RAY_MSCHED_ISA or RAY_MSCHED_CORES, to restrict the node."""
+        with environment(self._settings | dict(variables or {})), handlers_kept():
+            return self._cluster.add_node(num_cpus=cpus, include_dashboard=False, **_NODE)
+
+    def kill_node(self, node: Any) -> None:
+        with environment(self._settings):
+            self._cluster.remove_node(node, allow_graceful=False)
+
+    def _connect(self) -> None:
+        import ray
+
+        self.add_node(cpus=0)
+        with environment(self._settings), handlers_kept():
+            ray.init(address=self.address, logging_level=logging.ERROR, log_to_driver=False)
+
+    def _stop(self) -> None:
+        import ray
+
+        with environment(self._settings):
+            ray.shutdown()
+            self._cluster.shutdown()
+
+
+@contextmanager
+def local_cluster() -> Iterator[LocalCluster]:
+    """Start a head and connect to it. Add nodes before tuning, or meanwhile."""
+    with ExitStack() as stack:
+        settings = stack.enter_context(loopback_settings())
+        from ray_msched.cluster import lean
+
+        cluster = LocalCluster(settings | _QUICK_TO_NOTICE_DEATH | stack.enter_context(lean.starting()))
+        stack.callback(cluster._stop)
+        cluster._connect()
+        yield cluster

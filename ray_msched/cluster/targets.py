@@ -1,0 +1,72 @@
+"""From the targets that a user names to those that the nodes offer."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ray_msched.errors import Error
+from ray_msched.search.workers import Node, Workers, timing_nodes
+from ray_msched.target import Target, resolve_target
+from ray_msched.target.spec import parse_spec
+
+
+def choose_targets(
+    workers: Workers, spec: str | Target | None, threads: int | None = None, wait_for_nodes: float = 0.0
+) -> list[Target]:
+    """One target; or, for `cpu:*`, one of each kind present."""
+    deadline = time.monotonic() + wait_for_nodes
+    while True:
+        try:
+            return _offered(workers, spec, threads)
+        except _NotOffered as refusal:
+            if time.monotonic() >= deadline:
+                raise Error(str(refusal)) from None
+        time.sleep(0.1)
+
+
+class _NotOffered(Exception):
+    """A node that joins later could put this right."""
+
+
+def _offered(workers: Workers, spec: str | Target | None, threads: int | None) -> list[Target]:
+    here, nodes = resolve_target(spec, threads), workers.nodes()
+    is_wildcard = isinstance(spec, str) and "*" in spec
+    if isinstance(spec, str) and spec.strip().lower() != "cpu":
+        found = _matching(nodes, spec, threads)
+    else:
+        found = [here] if timing_nodes(nodes, here) else []
+    if not found:
+        on_offer = sorted({node.target.name for node in nodes})
+        unusable = [f"{name} is unusable: {why}" for name, why in getattr(workers, "unusable", {}).items()]
+        wanted = spec if isinstance(spec, str) and spec != "cpu" else here
+        raise _NotOffered(
+            f"No node offers the target {wanted}. On offer:\n  "
+            + "\n  ".join([*(on_offer or ["nothing"]), *unusable])
+            + "\nFix: name one of those or cpu:*, or add such a node; wait_for_nodes gives it time to join."
+        )
+    if len(found) > 1 and not is_wildcard:
+        choices = "\n  ".join(target.name for target in found)
+        raise Error(
+            f"The target {spec} could mean any of:\n  {choices}\nFix: name one, or use cpu:* for all."
+        )
+    for target in found:
+        if not any(node.can_build(target) for node in nodes):
+            raise _NotOffered(timing_nodes(nodes, target)[0].compiler_problem)
+    return found
+
+
+def _matching(nodes: Sequence[Node], spec: str, threads: int | None) -> list[Target]:
+    """Nodes that are what `spec` states or, if there are none, that can be held down to it."""
+    stated = parse_spec(spec)
+    threads = threads or stated.threads
+    exact: list[Target] = []
+    lowered: list[Target] = []
+    for node in nodes:
+        target = replace(
+            node.target, isa=stated.isa or node.target.isa, threads=threads or node.target.threads
+        )
+        if node.can_time(target) and stated.model in (None, target.model):
+            (exact if target == node.target or "*" in spec else lowered).append(target)
+    return list({target.key: target for target in exact or lowered}.values())

@@ -1,0 +1,190 @@
+"""The `Workers` protocol on Ray: tasks build and time, and actors breed."""
+
+from __future__ import annotations
+
+import itertools
+import secrets
+import time
+from collections.abc import Callable
+from concurrent import futures
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import ray
+from ray import exceptions
+from ray.experimental import internal_kv
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from ray_msched.cluster.remote import PopulationActor, Shared, timing, work
+from ray_msched.cluster.shipping import pack
+from ray_msched.search.population import Breeder, Generation, Order, Population
+from ray_msched.search.workers import Node, NodeLost, WorkerLost
+from ray_msched.space import FeatureExtractor, TuneContext
+
+Result = TypeVar("Result")
+
+_LOOK_EVERY = 0.5  # seconds between asking Ray for its nodes
+_PROBE_SECONDS = 60.0
+_STRAGGLER_SECONDS = 15.0  # after the first probe answers; slower nodes join the run later
+_CPUS_PER_ACTOR = 4
+_INLINE_BYTES = 32 << 10
+_NODE_ERRORS = (exceptions.NodeDiedError, exceptions.TaskUnschedulableError)
+
+
+@dataclass(eq=False)
+class _Host:
+    actor: Any
+    is_alive: bool = True
+
+
+class RayWorkers:
+    def __init__(self) -> None:
+        self.unusable: dict[str, str] = {}
+        """Why a node's probe failed, by the node's name."""
+        self._run = f"ray-msched-{secrets.token_hex(8)}"
+        self._numbers = itertools.count()
+        self._probes: dict[str, tuple[str, Future[Node]]] = {}
+        self._alive: list[str] = []
+        self._lost: set[str] = set()
+        self._nodes: list[Node] = []
+        self._looked = -_LOOK_EVERY
+        self._tasks: dict[Future[Any], ray.ObjectRef] = {}
+        self._hosts: dict[tuple[str, int], _Host] = {}
+        self._placed = itertools.count()
+        internal_kv._internal_kv_put(self._run, b"")
+
+    def nodes(self) -> list[Node]:
+        if time.monotonic() - self._looked >= _LOOK_EVERY:
+            self._look()
+        if len(self._nodes) != len(self._alive) or self._lost.intersection(self._alive):
+            self._alive = [id for id in self._alive if id not in self._lost]
+            self._nodes = [node for id in self._alive if (node := self._probed(id))]
+        return self._nodes
+
+    def wait_for_probes(self) -> None:
+        self._look()
+        probes = [future for _, future in self._probes.values()]
+        futures.wait(probes, _PROBE_SECONDS, futures.FIRST_COMPLETED)
+        futures.wait(probes, _STRAGGLER_SECONDS)
+
+    def share(self, part: Any) -> Shared:
+        payload = pack(part)
+        return Shared(
+            self._run, next(self._numbers), payload if len(payload) < _INLINE_BYTES else ray.put(payload)
+        )
+
+    def submit(self, node: Node, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+        return self._task(work.options(**_on(node.id, 1, function)).remote(function, *arguments), node.id)
+
+    def submit_timing(self, node: Node, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+        task = timing.options(**_on(node.id, 1, function))
+        return self._task(task.remote(self._run, function, *arguments), node.id)
+
+    def cancel(self, future: Future[Any]) -> None:
+        if (reference := self._tasks.get(future)) is not None:
+            ray.cancel(reference, force=True)
+
+    def population(self, context: TuneContext, extractor: FeatureExtractor) -> Population:
+        return _RayPopulation(self, self.share(Breeder(context, extractor)))
+
+    def population_limit(self) -> int:
+        return max(len(self._places()), 1)
+
+    def close(self) -> None:
+        for future in list(self._tasks):
+            self.cancel(future)
+        for host in self._hosts.values():
+            ray.kill(host.actor)
+        internal_kv._internal_kv_del(self._run)
+
+    def _look(self) -> None:
+        self._looked = time.monotonic()
+        listed = [entry for entry in ray.nodes() if entry["Alive"] and entry["Resources"].get("CPU", 0) >= 1]
+        for entry in listed:
+            id, name = entry["NodeID"], entry["NodeManagerHostname"]
+            if id not in self._probes:
+                if any(name == taken for taken, _ in self._probes.values()):
+                    name = f"{name}-{id[:6]}"
+                probe, slots = work.options(**_on(id, 0, Node.here)), int(entry["Resources"]["CPU"])
+                self._probes[id] = name, self._task(probe.remote(Node.here, id, name, slots), id)
+        self._alive = [entry["NodeID"] for entry in listed if entry["NodeID"] not in self._lost]
+        self._nodes = [node for id in self._alive if (node := self._probed(id))]
+
+    def _probed(self, id: str) -> Node | None:
+        if id not in self._probes or not self._probes[id][1].done():
+            return None
+        name, probe = self._probes[id]
+        if (error := probe.exception()) is None:
+            return probe.result()
+        if isinstance(error, WorkerLost):
+            del self._probes[id]  # the next look tries again
+        else:
+            self.unusable[name] = str(error).strip().splitlines()[-1]
+        return None
+
+    def _task(self, reference: ray.ObjectRef, node: str) -> Future[Any]:
+        def on_loss(loss: WorkerLost) -> None:
+            if isinstance(loss, NodeLost):
+                self._lost.add(node)
+
+        future = _future_of(reference, on_loss)
+        self._tasks[future] = reference
+        future.add_done_callback(self._tasks.pop)
+        return future
+
+    def _places(self) -> list[tuple[str, int]]:
+        return [
+            (node.id, place) for node in self._nodes for place in range(-(-node.slots // _CPUS_PER_ACTOR))
+        ]
+
+    def _next_host(self) -> _Host:
+        """Actors start when first needed, and populations are dealt to them in turn."""
+        places = self._places() or [(ray.get_runtime_context().get_node_id(), 0)]
+        place = places[next(self._placed) % len(places)]
+        if place not in self._hosts or not self._hosts[place].is_alive:
+            if place in self._hosts:
+                ray.kill(self._hosts[place].actor)  # it may only have been unreachable
+            near = NodeAffinitySchedulingStrategy(place[0], soft=True)
+            self._hosts[place] = _Host(PopulationActor.options(scheduling_strategy=near).remote())  # type: ignore[attr-defined]
+        return self._hosts[place]
+
+
+class _RayPopulation:
+    def __init__(self, workers: RayWorkers, breeder: Shared) -> None:
+        self._workers, self._breeder = workers, breeder
+        self._host = workers._next_host()
+
+    def breed(self, order: Order) -> Future[Generation]:
+        if not self._host.is_alive:
+            self._host = self._workers._next_host()
+        host = self._host
+        return _future_of(
+            host.actor.breed.remote(self._breeder, order), lambda _: setattr(host, "is_alive", False)
+        )
+
+
+def _on(node: str, cpus: int, function: Callable[..., Any]) -> dict[str, Any]:
+    pinned = NodeAffinitySchedulingStrategy(node, soft=False)
+    return {"name": function.__name__, "num_cpus": cpus, "scheduling_strategy": pinned}
+
+
+def _future_of(reference: ray.ObjectRef, on_loss: Callable[[WorkerLost], None]) -> Future[Any]:
+    """A future that raises what the work raised, or `WorkerLost`, but none of Ray's errors."""
+    future: Future[Any] = Future()
+
+    def settle(done: Future[Any]) -> None:
+        error = done.exception()
+        if error is None:
+            future.set_result(done.result())
+        elif isinstance(error, exceptions.RayTaskError):
+            error.cause.add_note(f"On a Ray worker: {error}")
+            future.set_exception(error.cause)
+        else:
+            kind = NodeLost if isinstance(error, _NODE_ERRORS) else WorkerLost
+            loss = kind(str(error).strip().partition("\n")[0])
+            on_loss(loss)
+            future.set_exception(loss)
+
+    reference.future().add_done_callback(settle)
+    return future

@@ -1,0 +1,31 @@
+"""The `ray-msched` command."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import typer
+
+from ray_msched.errors import Error
+from ray_msched.frontend.commands import doctor, kernel, records, space, tune, workloads
+
+app = typer.Typer(
+    help="Find fast kernels for tensor computations, on the hardware that will run them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (tune.tune, kernel.show, kernel.export, space.space, workloads.workloads, doctor.doctor):
+    app.command()(command)
+records.register(app)
+
+
+def main() -> None:
+    sys.path.append(os.getcwd())  # for module:Class
+    try:
+        app(prog_name="ray-msched")
+    except Error as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

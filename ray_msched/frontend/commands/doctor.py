@@ -1,0 +1,36 @@
+"""`ray-msched doctor`."""
+
+from __future__ import annotations
+
+import typer
+
+from ray_msched.frontend.commands import common
+
+
+def doctor(address: common.Address = None) -> None:
+    """Show what each node can do and what it lacks, with a target name to paste."""
+    from ray_msched.cluster import connect
+
+    with connect(address) as workers:
+        nodes, unusable = workers.nodes(), getattr(workers, "unusable", {})
+    can_tune = False
+    for node in nodes:
+        target = node.target
+        is_buildable = any(other.can_build(target) for other in nodes)
+        can_tune |= is_buildable
+        caches = (
+            f"L1 {target.l1_bytes >> 10} KiB, L2 {target.l2_bytes >> 10} KiB, L3 {target.l3_bytes >> 10} KiB"
+        )
+        print(node.name)
+        print(f"  target  {target.name}")
+        print(
+            f"  has     {target.vector_registers} vector registers of {target.vector_bytes} bytes; {caches}"
+        )
+        print(f"  builds  {node.compiler_problem or f'{node.slots} at a time, for {target.architecture}'}")
+        print(f"  times   {'yes' if is_buildable else 'nothing, until some node can build for it'}")
+    for name, why in unusable.items():
+        print(f"{name}\n  unusable  {why}\n  Install the same ray-msched on it as here.")
+    if not nodes and not unusable:
+        print("No node has a CPU to offer. Add one to the cluster.")
+    if not can_tune:
+        raise typer.Exit(1)

@@ -1,0 +1,73 @@
+"""Progress on standard error: live on a terminal, and plain lines anywhere else."""
+
+from __future__ import annotations
+
+import math
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+
+from ray_msched.database import Record
+from ray_msched.search import MeasureCallback, TaskStatus
+
+_LINE_EVERY = 16  # trials, when none of them is a new best
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
+    return f"{seconds * scale:.4g} {unit}"
+
+
+@contextmanager
+def show_progress(trials: int | None) -> Iterator[MeasureCallback]:
+    console = Console(stderr=True)
+    if not console.is_interactive:
+        yield _Lines()
+        return
+    columns = [TextColumn("{task.description}", markup=False), BarColumn(20), TimeElapsedColumn()]
+    columns.append(TextColumn("{task.fields[state]}", markup=False))
+    # No refresh thread: it would disturb timings.
+    with Progress(*columns, console=console, auto_refresh=False, redirect_stdout=False) as progress:
+        bars = _Bars(progress, trials)
+        yield bars
+        bars.finish()
+
+
+class _Lines:
+    def apply(self, task: TaskStatus, record: Record) -> None:
+        if record.seconds == task.best_seconds or task.trials % _LINE_EVERY == 0:
+            print(f"{record.elapsed:6.1f} s  {task.dag.name}  {_state(task)}", file=sys.stderr, flush=True)
+
+
+class _Bars:
+    def __init__(self, progress: Progress, trials: int | None) -> None:
+        self._progress = progress
+        self._total = progress.add_task("starting", total=trials, state="")
+        self._rows: dict[TaskStatus, TaskID] = {}
+        self._drawn = 0.0
+
+    def apply(self, task: TaskStatus, record: Record) -> None:
+        progress = self._progress
+        if task not in self._rows:
+            self._rows[task] = progress.add_task("", total=None, state="") if self._rows else self._total
+        progress.update(self._rows[task], description=task.dag.name[:28], state=_state(task))
+        progress.advance(self._total)
+        if time.monotonic() - self._drawn > 0.1:
+            self._drawn = time.monotonic()
+            progress.refresh()
+
+    def finish(self) -> None:
+        for task, row in self._rows.items():
+            self._progress.update(row, total=task.trials, completed=task.trials, state=_state(task))
+
+
+def _state(task: TaskStatus) -> str:
+    text = f"{task.trials} trials" + (f", {task.failed} failed" if task.failed else "")
+    if task.best_seconds == math.inf:
+        return text
+    gflops = task.dag.flop_count / task.best_seconds / 1e9
+    return f"{text}, best {duration(task.best_seconds)}, {gflops:.1f} GFLOP/s"

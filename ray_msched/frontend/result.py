@@ -1,0 +1,87 @@
+"""What tuning returns."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from cost_models import CostModel, CostModelError
+from ray_msched.database import Record
+from ray_msched.errors import Error, NotTuned
+from ray_msched.runtime import Kernel
+from ray_msched.schedule import Schedule, Trace
+from ray_msched.search import Outcome
+from ray_msched.search.builder import replayed
+
+
+@dataclass(frozen=True)
+class Race:
+    """The best kernel against `reference`, in alternating rounds. Both allocate their outputs."""
+
+    kernel_seconds: float
+    reference_seconds: float
+
+    @property
+    def speedup(self) -> float:
+        return self.reference_seconds / self.kernel_seconds
+
+
+class TuneResult:
+    """One workload on one target. `trials` and `failed` count this call's; the best may be older."""
+
+    def __init__(self, outcome: Outcome, wall_seconds: float) -> None:
+        self._outcome = outcome
+        status = outcome.status
+        self.dag, self.target, self.run = status.dag, status.target, outcome.run
+        self.trials, self.failed = status.trials, status.failed
+        self.best_seconds = status.best_seconds
+        self.wall_seconds = wall_seconds
+        self.ended = status.ended
+        """Why the search ended before its budget did, if it did."""
+        self.race: Race | None = None
+
+    def __repr__(self) -> str:
+        best = self.error or f"best_seconds={self.best_seconds:.3g}"
+        return f"TuneResult({self.dag.name}, {self.target}, trials={self.trials}, {best})"
+
+    @property
+    def error(self) -> str | None:
+        """Why there is no kernel, if there is none."""
+        if self._outcome.record is not None:
+            return None
+        first = self._outcome.first_error
+        causes = [
+            self.ended,
+            first and f"{self.failed} of {self.trials} trials failed, the first with {first}",
+        ]
+        why = "; ".join(filter(None, causes)) or "the budget ended before its first trial"
+        return f"Tuning found no working kernel for {self.dag.name} on {self.target}: {why}"
+
+    @property
+    def gflops(self) -> float:
+        return self.dag.flop_count / self.best_seconds / 1e9 if self.best_seconds < math.inf else 0.0
+
+    @property
+    def record(self) -> Record:
+        if self._outcome.record is None:
+            raise NotTuned(self.error)
+        return self._outcome.record
+
+    @property
+    def schedule(self) -> Schedule:
+        """The best schedule: print it for the loop nest, or read its `trace`."""
+        return replayed(self.dag, Trace.from_json(self.record.trace))
+
+    @property
+    def cost_model(self) -> CostModel:
+        """The model, trained on every measurement of the run."""
+        try:
+            self._outcome.learner.update()
+        except CostModelError as error:
+            raise Error(str(error)) from error
+        return self._outcome.learner.model.model
+
+    def kernel(self) -> Kernel:
+        if self._outcome.artifact is None:
+            raise NotTuned(self.error)
+        return Kernel(self._outcome.artifact, self.dag)

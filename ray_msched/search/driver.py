@@ -1,0 +1,255 @@
+"""The loop that spends a run's budget on its tasks. It waits for no node in particular."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cost_models import CostModelError
+from ray_msched.database import Database, DatabaseError, Record
+from ray_msched.errors import Error
+from ray_msched.runtime import Artifact
+from ray_msched.search.builder import Builder, LocalBuilder
+from ray_msched.search.callback import MeasureCallback
+from ray_msched.search.dispatch import Dispatcher, Job
+from ray_msched.search.events import Events
+from ray_msched.search.final import final_seconds, hold_finals
+from ray_msched.search.learner import Learner, TorchImport
+from ray_msched.search.runner import LocalRunner, Runner
+from ray_msched.search.strategy import BATCH_SIZE
+from ray_msched.search.task import Settings, Task, TaskStatus
+from ray_msched.search.task_scheduler import GradientBased, TaskScheduler
+from ray_msched.search.trials import Services, Trials
+from ray_msched.search.workers import Workers
+
+DEFAULT_TRIALS = 64
+
+_TICK = 0.1  # seconds between looks at the clock and the nodes, when nothing happens
+_GRACE = 0.4  # seconds for which late work is awaited, since killing its worker costs more
+_SILENCE = 30.0  # seconds that a strategy may say "wait" with nothing to wait for
+_TRIALS_PER_SLOT_SECOND = 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one task ended. `record` and `artifact` are its best, if anything worked."""
+
+    task: Task
+    run: str
+    status: TaskStatus
+    record: Record | None
+    artifact: Artifact | None
+    first_error: str | None
+    learner: Learner
+
+
+def run_tasks(
+    tasks: Sequence[Task],
+    database: Database,
+    workers: Workers,
+    settings: Settings,
+    *,
+    builder: Builder | None = None,
+    runner: Runner | None = None,
+    scheduler: TaskScheduler | None = None,
+    callbacks: Sequence[MeasureCallback] = (),
+    description: Mapping[str, Any] | None = None,
+) -> list[Outcome]:
+    """Tune `tasks` under one budget. `description` is stored with the run."""
+    events = Events()
+    dispatcher = Dispatcher(workers, events, builder or LocalBuilder(), runner or LocalRunner(), settings)
+    stated = {
+        name: getattr(settings, name) for name in ("trials", "seconds", "cache", "history", "deterministic")
+    }
+    run = database.begin_run(stated | dict(description or {}), experiment=settings.experiment)
+    services = Services(run, settings, database, workers, events, dispatcher, callbacks)
+    learners = {id(task.cost_model): Learner(task.cost_model) for task in tasks}
+    everyone = [Trials(task, learners[id(task.cost_model)], services) for task in tasks]
+    try:
+        _Driver(everyone, services, scheduler or GradientBased()).run()
+    except BaseException as error:
+        dispatcher.abandon()
+        with contextlib.suppress(DatabaseError):  # it may be what failed
+            database.end_run(run, _summary(everyone, settings) | {"stopped_by": type(error).__name__})
+        if isinstance(error, CostModelError):
+            raise Error(str(error)) from error
+        raise
+    database.end_run(run, _summary(everyone, settings))
+    return [_outcome(trials, run) for trials in everyone]
+
+
+class _Driver:
+    def __init__(self, everyone: list[Trials], services: Services, scheduler: TaskScheduler) -> None:
+        self._everyone, self._services, self._scheduler = everyone, services, scheduler
+        self._settings, self._dispatcher = services.settings, services.dispatcher
+        self._learners = list(dict.fromkeys(trials.learner for trials in everyone))
+        self._budget = self._settings.trials
+        if (
+            self._budget is None
+            and self._settings.seconds is None
+            and any(t.task.trials is None for t in everyone)
+        ):
+            self._budget = DEFAULT_TRIALS * len(everyone)
+        self._offered_at = {trials.status.target: time.monotonic() for trials in everyone}
+        self._busy_at = time.monotonic()
+        self._round: list[Job] = []
+
+    def run(self) -> None:
+        self._dispatcher.refresh()
+        self._dispatcher.prepare(self._everyone[0].subject)
+        TorchImport.begin([trials.task for trials in self._everyone], self._settings)
+        for trials in self._everyone:
+            trials.begin(self._expected_trials(trials), functools.partial(self._progress, trials))
+        while self._step():
+            self._services.events.handle(_TICK)
+        self._dispatcher.abandon()
+        for trials in self._everyone:
+            trials.close()
+        hold_finals(self._everyone, self._services)
+        for learner in self._learners:
+            if learner.is_ready and learner.update_seconds < self._settings.seconds_left:
+                learner.update()
+
+    def _step(self) -> bool:
+        """Start whatever can be started, and say whether the search goes on."""
+        dispatcher = self._dispatcher
+        dispatcher.refresh()
+        self._end_tasks_without_nodes()
+        dispatcher.release_held()
+        may_time = not TorchImport.running()  # a timer that waited for it would hold up the builds
+        if may_time:
+            dispatcher.start_bursts(hurry=False)
+        dispatcher.start_builds()
+        if self._settings.deterministic:
+            self._feed_round()
+        else:
+            self._feed()
+        live = self._live()
+        is_breeding = any(trials.deferred for trials in live)
+        if may_time:
+            dispatcher.start_bursts(hurry=not is_breeding)
+        if is_breeding or not dispatcher.is_idle or not all(dispatcher.offers(t.status.target) for t in live):
+            self._busy_at = time.monotonic()
+        elif time.monotonic() - self._busy_at > _SILENCE:
+            for trials in live:
+                trials.status.stop(f"the strategy proposed nothing for {_SILENCE:g} s")
+        if self._search_seconds_left() < -_GRACE and all(trials.leaders for trials in self._everyone):
+            return False
+        return bool(live or self._round) or not dispatcher.is_idle
+
+    def _feed(self) -> None:
+        """Fill the free slots. A task whose strategy says "wait" leaves its turn to the others."""
+        waiting: set[Trials] = set()
+        while able := [
+            t for t in self._live() if t not in waiting and self._dispatcher.has_room(t.status.target)
+        ]:
+            trials = self._choose(able)
+            if trials.learner.is_due:
+                trials.learner.update()
+            if job := trials.next_job():
+                self._dispatcher.build(job)
+            else:
+                waiting.add(trials)
+
+    def _feed_round(self) -> None:
+        """Gather a batch while nothing is in flight, so that no decision depends on who finishes first."""
+        if not self._dispatcher.is_idle:
+            return
+        for learner in self._learners:
+            learner.update()
+        waiting: set[Trials] = set()
+        while len(self._round) < BATCH_SIZE and (able := [t for t in self._live() if t not in waiting]):
+            if any(trials.deferred for trials in able):
+                return
+            trials = self._choose(able)
+            if job := trials.next_job():
+                self._round.append(job)
+            elif not trials.deferred:
+                waiting.add(trials)
+        jobs, self._round = self._round, []
+        for job in jobs:
+            self._dispatcher.build(job)
+
+    def _choose(self, able: list[Trials]) -> Trials:
+        by_status = {trials.status: trials for trials in able}
+        choice = self._scheduler.next_task(list(by_status))
+        if choice not in by_status:
+            name = type(self._scheduler).__name__
+            raise Error(f"{name}.next_task returned {choice!r}. Return one of the tasks that it is given.")
+        return by_status[choice]
+
+    def _live(self) -> list[Trials]:
+        """The tasks that may start another trial."""
+        if self._budget is not None and self._issued(self._everyone) >= self._budget:
+            return []
+        left = self._search_seconds_left()
+        return [t for t in self._everyone if t.wants_trials and self._has_time(t, left)]
+
+    def _has_time(self, trials: Trials, left: float) -> bool:
+        if self._settings.seconds is None or left > self._dispatcher.seconds_to_finish(trials.status.target):
+            return True
+        # Even the shortest budget should yield a kernel.
+        return not trials.leaders and not trials.status.in_flight and trials.status.trials < BATCH_SIZE
+
+    def _search_seconds_left(self) -> float:
+        if self._settings.seconds is None:
+            return self._settings.seconds_left
+        offers = self._dispatcher.offers
+        finals = sum(final_seconds(t) / max(len(offers(t.status.target)), 1) for t in self._everyone)
+        return self._settings.seconds_left - finals
+
+    def _end_tasks_without_nodes(self) -> None:
+        for target, offered_at in self._offered_at.items():
+            if self._dispatcher.offers(target):
+                self._offered_at[target] = time.monotonic()
+            elif time.monotonic() - offered_at >= min(
+                self._settings.wait_for_nodes, self._settings.seconds_left
+            ):
+                dropped = self._dispatcher.drop_waiting(target)
+                for trials in self._everyone:
+                    if trials.status.target == target:
+                        trials.status.stop(f"no node is left for {target.name}; run again to resume")
+                        lost = sum(job.subject is trials.subject for job in dropped)
+                        trials.status.in_flight = max(trials.status.in_flight - lost, 0)
+
+    def _expected_trials(self, trials: Trials) -> int:
+        limits = [trials.task.trials, self._budget and self._budget // len(self._everyone)]
+        if self._settings.seconds is not None:
+            slots = sum(node.slots for node in self._services.workers.nodes())
+            limits.append(int(self._settings.seconds * slots * _TRIALS_PER_SLOT_SECOND / len(self._everyone)))
+        return min(limit for limit in limits if limit is not None)
+
+    def _progress(self, trials: Trials) -> float:
+        shares = [0.0]
+        if self._budget:
+            shares.append(self._issued(self._everyone) / self._budget)
+        if trials.task.trials:
+            shares.append(self._issued([trials]) / trials.task.trials)
+        if self._settings.seconds:
+            shares.append(1 - self._search_seconds_left() / self._settings.seconds)
+        return min(max(shares), 1.0)
+
+    @staticmethod
+    def _issued(some: Sequence[Trials]) -> int:
+        return sum(trials.status.trials + trials.status.in_flight for trials in some)
+
+
+def _summary(everyone: Sequence[Trials], settings: Settings) -> dict[str, Any]:
+    return {
+        "trials": sum(trials.status.trials for trials in everyone),
+        "failed": sum(trials.status.failed for trials in everyone),
+        "wall_seconds": settings.elapsed,
+    }
+
+
+def _outcome(trials: Trials, run: str) -> Outcome:
+    best = trials.leaders[0] if trials.leaders else None
+    trials.status.in_flight = 0
+    trials.status.best_seconds = best.seconds if best else float("inf")
+    artifact = best.job.entry().artifact if best else None
+    record = best.record if best else None
+    return Outcome(trials.task, run, trials.status, record, artifact, trials.first_error, trials.learner)

@@ -1,0 +1,57 @@
+"""What earlier runs know about a task."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+
+from ray_msched.database import Database, Record
+from ray_msched.errors import Error
+from ray_msched.runtime import device_lock
+from ray_msched.schedule import Trace
+from ray_msched.search.builder import replayed
+from ray_msched.search.candidate import Candidate
+from ray_msched.search.population import featurised
+from ray_msched.search.task import Settings, Task
+from ray_msched.space import FeatureExtractor
+
+_BEST, _RECENT = 64, 192  # records replayed to warm the model; more would slow the start
+
+
+@dataclass
+class History:
+    count: int = 0
+    programs: set[str] = field(default_factory=set)
+    best: list[tuple[Candidate, Record]] = field(default_factory=list)
+    timed: list[tuple[Candidate, float]] = field(default_factory=list)
+    """The best and the most recent, with infinite seconds for a failure."""
+
+
+def read_history(
+    database: Database, task: Task, settings: Settings, extractor: FeatureExtractor | None
+) -> History:
+    dag, target, history = task.context.dag, task.context.target, History()
+    cache, arm, experiment = settings.cache, task.arm, settings.experiment
+    recent: deque[Record] = deque(maxlen=_RECENT)
+    for record in database.records(dag, target, cache=cache, arm=arm, experiment=experiment):
+        history.count += 1
+        recent.append(record)
+        if record.program:
+            history.programs.add(record.program)
+    best = database.top_k(dag, target, _BEST, cache=cache, arm=arm, experiment=experiment)
+    best_ids = {record.id for record in best}
+    for record in best + [record for record in recent if record.id not in best_ids]:
+        try:
+            with device_lock().shared():
+                sch = replayed(dag, Trace.from_json(record.trace))
+                if extractor is None:
+                    candidate = Candidate.of(sch, "database")
+                else:
+                    (candidate,) = featurised(task.context, extractor, [(sch, "database")])
+        except Error:
+            continue  # this version refuses the trace, so it can teach nothing
+        history.timed.append((candidate, record.best_estimate or math.inf))
+        if record.id in best_ids:
+            history.best.append((candidate, record))
+    return history

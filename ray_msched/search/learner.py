@@ -1,0 +1,77 @@
+"""Trains a cost model as results arrive, within a bounded share of the driver's time."""
+
+from __future__ import annotations
+
+import importlib
+import math
+import sys
+import threading
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from cost_models import CheckedModel, CostModel, MlpModel
+from ray_msched.runtime import device_lock
+from ray_msched.search.strategy import BATCH_SIZE
+from ray_msched.search.task import Settings, Task
+from ray_msched.space import FeatureExtractor, PerStoreFeature
+
+_REST = 4  # times as long as an update took, before the next
+_WORTH_IMPORTING_TORCH = 12.0  # seconds of budget; a shorter run does better to spend them on trials
+
+
+class Learner:
+    def __init__(self, model: CostModel) -> None:
+        self.model = CheckedModel(model)
+        self.extractor: FeatureExtractor = self.model.extractor or PerStoreFeature()
+        self.update_seconds = 0.0
+        self._lessons: list[tuple[np.ndarray, float, int]] = []
+        self._next_update = 0.0
+
+    def observe(self, features: np.ndarray, seconds: float | None, group: int) -> None:
+        usable = seconds is not None and 0 < seconds < math.inf
+        self._lessons.append((features, seconds if usable and seconds else math.inf, group))
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._next_update and self.is_ready
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether an update would start at once, without first importing torch."""
+        return not needs_torch(self.model.model) and not TorchImport.running()
+
+    def update(self) -> None:
+        if not self._lessons:
+            return
+        features, seconds, groups = zip(*self._lessons, strict=True)
+        self._lessons = []
+        with device_lock().shared():
+            began = time.monotonic()
+            self.model.update(list(features), np.array(seconds), np.array(groups))
+        self.update_seconds = time.monotonic() - began
+        self._next_update = time.monotonic() + _REST * self.update_seconds
+
+
+def needs_torch(model: CostModel) -> bool:
+    return isinstance(model, MlpModel) and "torch" not in sys.modules
+
+
+class TorchImport(threading.Thread):
+    """Importing torch takes seconds, so it is done beside Ray's start and the first builds."""
+
+    @classmethod
+    def begin(cls, tasks: Sequence[Task], settings: Settings) -> None:
+        is_needed = any(task.learns and needs_torch(task.cost_model) for task in tasks)
+        has_time = (settings.seconds or math.inf) >= _WORTH_IMPORTING_TORCH
+        if is_needed and has_time and (settings.trials or math.inf) > BATCH_SIZE and not cls.running():
+            cls().start()
+
+    @classmethod
+    def running(cls) -> list[threading.Thread]:
+        return [thread for thread in threading.enumerate() if isinstance(thread, cls)]
+
+    def run(self) -> None:
+        with device_lock().shared():
+            importlib.import_module("torch")

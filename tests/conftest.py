@@ -1,0 +1,10 @@
+import pytest
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_cache_and_lock(tmp_path_factory):
+    """Tests neither fill the user's compile cache nor hold up a real run on this host."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_MSCHED_CACHE", str(tmp_path_factory.getbasetemp() / "kernel cache"))
+        patch.setenv("RAY_MSCHED_LOCK_DIR", str(tmp_path_factory.getbasetemp() / "locks"))
+        yield
