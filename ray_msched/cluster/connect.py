@@ -6,6 +6,7 @@ import ipaddress
 import logging
 import socket
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 
@@ -17,6 +18,9 @@ from ray_msched.search import LocalWorkers, Workers
 IN_PROCESS = "in-process"
 
 _FORMS = f"Give HOST:PORT, 'auto' or '{IN_PROCESS}', or leave it out for a private Ray on this machine."
+
+# A process has one connection to Ray. Another thread must not borrow one that is about to be closed.
+_connection = threading.RLock()
 
 
 def runs_on_this_machine(address: str | None) -> bool:
@@ -31,12 +35,13 @@ def connect(address: str | None = None, meanwhile: Callable[[], None] = lambda: 
         if address == IN_PROCESS:
             yield stack.enter_context(closing(LocalWorkers()))
             return
-        if _is_initialised():
-            _require_current(address)
-        elif address in (None, "local"):
-            stack.enter_context(local_ray(meanwhile=meanwhile))
-        else:
-            stack.enter_context(_joined(str(address)))
+        with _connection:
+            if _is_initialised():
+                _require_current(address)
+            else:
+                stack.enter_context(_connection)
+                is_private = address in (None, "local")
+                stack.enter_context(local_ray(meanwhile=meanwhile) if is_private else _joined(str(address)))
         from ray_msched.cluster.workers import RayWorkers
 
         workers = stack.enter_context(closing(RayWorkers()))

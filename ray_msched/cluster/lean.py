@@ -18,6 +18,7 @@ from ray._private import services, utils
 from ray._private.node import Node
 from ray.util import serialization_addons
 
+_KNOWN_RELEASE = "2.61."  # any other may start differently, and is left whole
 _SETTINGS = {
     # The raylet's first attempt to reach its own object store fails, and it would then sleep a second.
     "RAY_raylet_client_connect_timeout_milliseconds": "10",
@@ -49,6 +50,9 @@ def nothing(*_: object, **__: object) -> None:
 @contextmanager
 def starting() -> Iterator[dict[str, str]]:
     """Nodes that start inside are trimmed, given the yielded variables, and all end on leaving."""
+    if not ray.__version__.startswith(_KNOWN_RELEASE):
+        yield {}
+        return
     start_process, kill_all = services.start_ray_process, Node.kill_all_processes
     started: list[psutil.Process] = []
 

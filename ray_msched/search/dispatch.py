@@ -79,6 +79,8 @@ class Dispatcher:
         self._timing: set[str] = set()
         self._in_flight: Counter[Target] = Counter()
         self._jobs = 0
+        self.may_time = True
+        """While false, builds run on to a second burst."""
         self.build_seconds, self.run_seconds = 0.3, 0.05  # running means
 
     @property
@@ -151,7 +153,7 @@ class Dispatcher:
     def start_bursts(self, hurry: bool) -> None:
         """Unless in a `hurry`, only where a burst is full or has waited long."""
         for target, waiting in self._untimed.items():
-            for node in self.offers(target) if waiting else ():
+            for node in self.offers(target) if waiting and self.may_time else ():
                 is_free = node.id not in self._timing and not self._building[node.id]
                 if waiting and is_free and (hurry or self._burst_is_due(node, target)):
                     self._start_burst(node, waiting)
@@ -179,7 +181,9 @@ class Dispatcher:
         self._timing.clear()
 
     def _is_full(self, target: Target) -> bool:
-        return self._in_flight[target] >= sum(map(_burst_size, self.offers(target)))
+        return self._in_flight[target] >= (1 if self.may_time else 2) * sum(
+            map(_burst_size, self.offers(target))
+        )
 
     def _burst_is_due(self, node: Node, target: Target) -> bool:
         waiting = self._untimed[target]
@@ -192,7 +196,7 @@ class Dispatcher:
         return max(able, key=lambda node: node.slots - self._building[node.id], default=None)
 
     def _is_draining(self, node: Node) -> bool:
-        return any(
+        return self.may_time and any(
             waiting and node in self.offers(target) and self._burst_is_due(node, target)
             for target, waiting in self._untimed.items()
         )

@@ -120,9 +120,8 @@ class _Driver:
         dispatcher.refresh()
         self._end_tasks_without_nodes()
         dispatcher.release_held()
-        may_time = not TorchImport.running()  # a timer that waited for it would hold up the builds
-        if may_time:
-            dispatcher.start_bursts(hurry=False)
+        dispatcher.may_time = not TorchImport.running()  # a timer that waited for it would hold up the builds
+        dispatcher.start_bursts(hurry=False)
         dispatcher.start_builds()
         if self._settings.deterministic:
             self._feed_round()
@@ -130,8 +129,7 @@ class _Driver:
             self._feed()
         live = self._live()
         is_breeding = any(trials.deferred for trials in live)
-        if may_time:
-            dispatcher.start_bursts(hurry=not is_breeding)
+        dispatcher.start_bursts(hurry=not is_breeding)
         if is_breeding or not dispatcher.is_idle or not all(dispatcher.offers(t.status.target) for t in live):
             self._busy_at = time.monotonic()
         elif time.monotonic() - self._busy_at > _SILENCE:
@@ -148,8 +146,6 @@ class _Driver:
             t for t in self._live() if t not in waiting and self._dispatcher.has_room(t.status.target)
         ]:
             trials = self._choose(able)
-            if trials.learner.is_due:
-                trials.learner.update()
             if job := trials.next_job():
                 self._dispatcher.build(job)
             else:

@@ -6,6 +6,7 @@ The least of many noisy timings is a lucky one. Arms of one workload and target 
 from __future__ import annotations
 
 import functools
+import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -17,12 +18,14 @@ from ray_msched.search.workers import WorkerLost
 
 _FINALISTS = 4
 _REACH = 1.15  # times the best: anything slower is not there by bad luck
+_ROUNDS = 5  # each about as long as a first timing
 _LOSSES = 3
 
 
 def final_seconds(trials: Trials) -> float:
     """About how long the task's final will take."""
-    return sum(0.06 + 8 * leader.seconds for leader in _finalists(trials, _FINALISTS))
+    timed = [leader.job.timed.seconds for leader in trials.leaders[:_FINALISTS] if leader.job.timed]
+    return _ROUNDS * statistics.median(timed or [0.0]) * max(len(_finalists(trials, _FINALISTS)), 2)
 
 
 def hold_finals(everyone: Sequence[Trials], services: Services) -> None:
@@ -52,7 +55,7 @@ class _Final:
         if self._is_running:
             return
         undecided = self._undecided()
-        is_late = self._services.settings.seconds_left < 0.5 * sum(map(final_seconds, undecided))
+        is_late = self._services.settings.seconds_left < 0.7 * sum(map(final_seconds, undecided))
         field = [(t, leader) for t in undecided for leader in _finalists(t, 2 if is_late else _FINALISTS)]
         jobs = [leader.job for _, leader in field]
         self._is_running = self._services.dispatcher.compare(jobs, functools.partial(self._finish, field))

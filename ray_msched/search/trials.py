@@ -185,6 +185,8 @@ class Trials:
         self._services.dispatcher.build(Job(self.subject, candidate, on_built, on_timed))
 
     def _ask(self) -> bool:
+        if self.learner.is_due and not self._services.settings.deterministic:
+            self.learner.update()
         with device_lock().shared():
             self.notify()
             batch = self.task.strategy.generate_measure_candidates()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ray_msched as ms
-from ray_msched.frontend import kernels, tuning
+from ray_msched.frontend import kernels, session
 from ray_msched.target import host_architecture
 from tests.search.stand_ins import MATMUL, simulate
 
@@ -101,14 +101,14 @@ def test_workloads_without_inputs_or_axes_tune():
     ],
 )
 def test_bad_input_is_found_before_ray_starts(options, message, tmp_path, monkeypatch):
-    monkeypatch.setattr(tuning, "connect", lambda *_: pytest.fail("Ray was started"))
+    monkeypatch.setattr(session, "connect", lambda *_: pytest.fail("Ray was started"))
     with pytest.raises(ms.Error, match=message):
         ms.tune(**({"dag": SPEC, "db": tmp_path / "db"} | options))
     assert not list(tmp_path.iterdir())
 
 
 def test_a_missing_compiler_is_found_before_ray_starts(tmp_path, monkeypatch):
-    monkeypatch.setattr(tuning, "connect", lambda *_: pytest.fail("Ray was started"))
+    monkeypatch.setattr(session, "connect", lambda *_: pytest.fail("Ray was started"))
     monkeypatch.setenv("CC", "/no/such/compiler")
     with pytest.raises(ms.Error, match="/no/such/compiler"):
         ms.tune(SPEC, db=tmp_path / "db")
