@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import pickle
 import threading
 import time
@@ -56,19 +55,26 @@ def _unload_after(run: str) -> None:
     close_parts(list(_loaded.pop(run).values()))
 
 
-def _call(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*(each.load() if isinstance(each, Shared) else each for each in arguments))
+@dataclass(frozen=True)
+class Call:
+    """One object, because Ray serialises each argument apart and slowly."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...] = ()
+
+    def __call__(self) -> Any:
+        return self.function(*(each.load() if isinstance(each, Shared) else each for each in self.arguments))
 
 
 # Ray does not retry these: the dispatcher does, and can tell a lost node from a bad candidate.
 @ray.remote(max_retries=0)
-def work(function: Callable[..., Any], *arguments: Any) -> Any:
-    return _call(function, *arguments)
+def work(call: Call) -> Any:
+    return call()
 
 
 @ray.remote(max_retries=0)
-def timing(run: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    call, parts = functools.partial(_call, function, *arguments), _parts_of(run)
+def timing(run: str, call: Call) -> Any:
+    parts = _parts_of(run)
     if Timer not in parts:
         if answer := ask_timer(run, call):
             return answer[0]

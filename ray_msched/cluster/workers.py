@@ -16,7 +16,7 @@ from ray import exceptions
 from ray.experimental import internal_kv
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ray_msched.cluster.remote import PopulationActor, Shared, timing, work
+from ray_msched.cluster.remote import Call, PopulationActor, Shared, timing, work
 from ray_msched.cluster.shipping import pack
 from ray_msched.search.population import Breeder, Generation, Order, Population
 from ray_msched.search.workers import Node, NodeLost, WorkerLost
@@ -75,11 +75,13 @@ class RayWorkers:
         )
 
     def submit(self, node: Node, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
-        return self._task(work.options(**_on(node.id, 1, function)).remote(function, *arguments), node.id)
+        return self._task(
+            work.options(**_on(node.id, 1, function)).remote(Call(function, arguments)), node.id
+        )
 
     def submit_timing(self, node: Node, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
         task = timing.options(**_on(node.id, 1, function))
-        return self._task(task.remote(self._run, function, *arguments), node.id)
+        return self._task(task.remote(self._run, Call(function, arguments)), node.id)
 
     def cancel(self, future: Future[Any]) -> None:
         if (reference := self._tasks.get(future)) is not None:
@@ -107,7 +109,7 @@ class RayWorkers:
                 if any(name == taken for taken, _ in self._probes.values()):
                     name = f"{name}-{id[:6]}"
                 probe, slots = work.options(**_on(id, 0, Node.here)), int(entry["Resources"]["CPU"])
-                self._probes[id] = name, self._task(probe.remote(Node.here, id, name, slots), id)
+                self._probes[id] = name, self._task(probe.remote(Call(Node.here, (id, name, slots))), id)
         self._alive = [entry["NodeID"] for entry in listed if entry["NodeID"] not in self._lost]
         self._nodes = [node for id in self._alive if (node := self._probed(id))]
 

@@ -70,6 +70,7 @@ class Dispatcher:
         self._builder, self._runner = workers.share(builder), workers.share(runner)
         self._nodes: Sequence[Node] = ()
         self._offers: dict[Target, list[Node]] = {}
+        self._room: dict[Target, int] = {}
         self._kinds: dict[Target, set[str]] = {}
         self._unbuilt: deque[Job] = deque()
         self._untimed: dict[Target, deque[Job]] = defaultdict(deque)
@@ -99,6 +100,7 @@ class Dispatcher:
             kinds = self._kinds[target] = self._kinds.get(target) or {node.target.key for node in nodes}
             buildable = any(node.can_build(target) for node in self._nodes)
             self._offers[target] = [node for node in self._nodes if buildable and node.target.key in kinds]
+            self._room[target] = sum(map(_burst_size, self._offers[target]))
         return self._offers[target]
 
     def has_room(self, target: Target) -> bool:
@@ -181,9 +183,8 @@ class Dispatcher:
         self._timing.clear()
 
     def _is_full(self, target: Target) -> bool:
-        return self._in_flight[target] >= (1 if self.may_time else 2) * sum(
-            map(_burst_size, self.offers(target))
-        )
+        room = self._room[target] if self.offers(target) else 0
+        return self._in_flight[target] >= (room if self.may_time else 2 * room)
 
     def _burst_is_due(self, node: Node, target: Target) -> bool:
         waiting = self._untimed[target]
@@ -197,7 +198,10 @@ class Dispatcher:
 
     def _is_draining(self, node: Node) -> bool:
         return self.may_time and any(
-            waiting and node in self.offers(target) and self._burst_is_due(node, target)
+            waiting
+            and self.offers(target)
+            and node.target.key in self._kinds[target]
+            and self._burst_is_due(node, target)
             for target, waiting in self._untimed.items()
         )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -180,10 +181,13 @@ class _Driver:
 
     def _live(self) -> list[Trials]:
         """The tasks that may start another trial."""
-        if self._budget is not None and self._issued(self._everyone) >= self._budget:
+        spare = math.inf if self._budget is None else self._budget - self._issued(self._everyone)
+        if spare <= 0:
             return []
         left = self._search_seconds_left()
-        return [t for t in self._everyone if t.wants_trials and self._has_time(t, left)]
+        live = [t for t in self._everyone if t.wants_trials and self._has_time(t, left)]
+        untried = [t for t in live if not self._issued([t])]
+        return untried if len(untried) >= spare else live  # a slow starter still gets its first trial
 
     def _has_time(self, trials: Trials, left: float) -> bool:
         if self._settings.seconds is None or left > self._dispatcher.seconds_to_finish(trials.status.target):
@@ -245,7 +249,7 @@ def _summary(everyone: Sequence[Trials], settings: Settings) -> dict[str, Any]:
 def _outcome(trials: Trials, run: str) -> Outcome:
     best = trials.leaders[0] if trials.leaders else None
     trials.status.in_flight = 0
-    trials.status.best_seconds = best.seconds if best else float("inf")
+    trials.status.best_seconds = best.seconds if best else math.inf
     artifact = best.job.entry().artifact if best else None
     record = best.record if best else None
     return Outcome(trials.task, run, trials.status, record, artifact, trials.first_error, trials.learner)

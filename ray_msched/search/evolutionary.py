@@ -67,9 +67,9 @@ class Evolutionary(SearchStrategy):
 
     def generate_measure_candidates(self) -> list[Candidate] | None:
         setup = self.setup
-        first, self._first = self._first, []
-        if batch := [candidate for candidate in self._ranked(first) if self._ledger.take(candidate)]:
-            return batch
+        first, self._first = self._ranked(self._first), []
+        if first:
+            return self._take(first, first)
         if not any(island.ready for island in self._islands):
             if self._barren >= _BARREN_ROUNDS:
                 return [] if self._ledger.awaited else None
@@ -156,33 +156,36 @@ class Evolutionary(SearchStrategy):
         island.members += generation.children
         island.generations_left -= 1
         if island.generations_left:
-            island.members = self._ranked(island.members)
+            island.members = list(self._ranked(island.members))
             self._order(island)
         else:
             island.ready = True
 
-    def _ranked(self, candidates: list[Candidate]) -> list[Candidate]:
+    def _ranked(self, candidates: list[Candidate]) -> dict[Candidate, float]:
         """Those not yet taken, once each, scored by the model as it is now, best first."""
+        taken = self._ledger.taken
         fresh = list(
-            {c.fingerprint: c for c in candidates if c.fingerprint not in self._ledger.taken}.values()
+            {each.fingerprint: each for each in candidates if each.fingerprint not in taken}.values()
         )
         if not fresh:
-            return []
+            return {}
         scores = self.setup.cost_model.predict([np.asarray(candidate.features) for candidate in fresh])
-        return [replace(fresh[i], predicted=float(scores[i])) for i in np.argsort(-scores, kind="stable")]
+        return {fresh[place]: float(scores[place]) for place in np.argsort(-scores, kind="stable")}
+
+    def _take(self, batch: Iterable[Candidate], scores: dict[Candidate, float]) -> list[Candidate]:
+        return [replace(each, predicted=scores[each]) for each in batch if self._ledger.take(each)]
 
     def _harvest(self, island: _Island) -> list[Candidate]:
         island.ready = False
         ranked = self._ranked(island.members)
         neighbours = [member for member in ranked if member.origin == DESCENT]
-        pool = neighbours or ranked
+        pool = neighbours or list(ranked)
         # Until the model has seen measurements, variety is worth more than its opinion.
         spread = 0.0 if neighbours else max(0.5 * 0.7**self._batches, 0.1)
         self._batches += 1
-        batch = [pool[place] for place in choose_batch(pool, BATCH_SIZE, spread, self._rng)]
-        for candidate in batch:
-            self._ledger.take(candidate)
-        island.members = [
-            c for c in ranked if c.origin != DESCENT and c.fingerprint not in self._ledger.taken
-        ]
+        batch = self._take(
+            [pool[place] for place in choose_batch(pool, BATCH_SIZE, spread, self._rng)], ranked
+        )
+        taken = self._ledger.taken
+        island.members = [each for each in ranked if each.origin != DESCENT and each.fingerprint not in taken]
         return batch

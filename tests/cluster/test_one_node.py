@@ -1,5 +1,6 @@
 """Tuning on a Ray that the caller has started."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -65,13 +66,20 @@ def test_a_nodes_timings_stay_in_one_worker(tmp_path):
 
 
 def test_real_kernels_are_timed_and_the_measuring_process_ends_with_the_run(tmp_path):
-    def keepers():
-        family = psutil.Process().children(recursive=True)
-        return [p for p in family if p.status() != "zombie" and "keeper" in " ".join(p.cmdline())]
+    keepers = set()
 
-    result = simulate(tmp_path / "db", address=None, trials=3, builder=None, runner=LocalRunner)
-    assert (result.trials, result.failed) == (3, 0)
-    assert not psutil.wait_procs(keepers(), timeout=10)[1]
+    class Census:
+        def apply(self, task, record):
+            for process in psutil.Process().children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    if "runtime.keeper" in " ".join(process.cmdline()):
+                        keepers.add(process)
+
+    result = simulate(
+        tmp_path / "db", address=None, trials=3, builder=None, runner=LocalRunner, callbacks=[Census]
+    )
+    assert (result.trials, result.failed, len(keepers)) == (3, 0, 1)
+    assert not psutil.wait_procs(keepers, timeout=10)[1]
 
 
 def test_a_seeded_search_is_the_same_on_ray_as_in_process(tmp_path):
