@@ -99,7 +99,7 @@ class Options:
         """One for each workload on each target, with one cost model for all."""
         model, strategies = self.make_cost_model(), iter(self.make_strategies(len(problems) * len(targets)))
         is_default_space = self.space is None and self.rules is None and self.postprocs is None
-        return [
+        tasks = [
             Task(
                 context=self.make_context(problem.dag, target),
                 strategy=next(strategies),
@@ -113,6 +113,9 @@ class Options:
             for problem, weight in zip(problems, weights, strict=True)
             for target in targets
         ]
+        for task in [] if is_default_space else tasks:
+            task.context.design_spaces()  # so that a rule's error comes before Ray's start
+        return tasks
 
 
 def require_positive(name: str, value: Any) -> None:

@@ -146,11 +146,10 @@ class Dispatcher:
 
     def start_builds(self) -> None:
         for _ in range(len(self._unbuilt)):
-            job = self._unbuilt.popleft()
-            if node := self._builder_for(job.target):
-                self._start_build(node, job)
+            if node := self._builder_for(self._unbuilt[0].target):
+                self._start_build(node, self._unbuilt.popleft())
             else:
-                self._unbuilt.append(job)
+                self._unbuilt.rotate(-1)
 
     def start_bursts(self, hurry: bool) -> None:
         """Unless in a `hurry`, only where a burst is full or has waited long."""

@@ -32,6 +32,7 @@ class _Island:
     members: list[Candidate] = field(default_factory=list)
     generations_left: int = 0
     ready: bool = False
+    is_descending: bool = False
     taken_known: int = 0
     losses: int = 0
 
@@ -70,6 +71,9 @@ class Evolutionary(SearchStrategy):
         first, self._first = self._ranked(self._first), []
         if first:
             return self._take(first, first)
+        for island in self._islands:
+            if island.ready and self._descending() and not island.is_descending:
+                self._begin_round(island)
         if not any(island.ready for island in self._islands):
             if self._barren >= _BARREN_ROUNDS:
                 return [] if self._ledger.awaited else None
@@ -120,7 +124,8 @@ class Evolutionary(SearchStrategy):
             self._begin_round(idle[0])
 
     def _begin_round(self, island: _Island) -> None:
-        island.generations_left = 1 if self._descending() else self._generations
+        island.ready, island.is_descending = False, self._descending()
+        island.generations_left = 1 if island.is_descending else self._generations
         self._order(island)
 
     def _order(self, island: _Island) -> None:
@@ -131,7 +136,7 @@ class Evolutionary(SearchStrategy):
             elites=[elite for elite, _ in self._elites],
             taken=self._ledger.order[island.taken_known :],
             taken_from=island.taken_known,
-            descend=self._descending(),
+            descend=island.is_descending,
         )
         self.setup.when_done(island.population.breed(order), functools.partial(self._receive, island))
 

@@ -73,5 +73,11 @@ class TorchImport(threading.Thread):
         return [thread for thread in threading.enumerate() if isinstance(thread, cls)]
 
     def run(self) -> None:
-        with device_lock().shared():
-            importlib.import_module("torch")
+        # The driver gives up the interpreter at every system call, and would wait 5 ms to get it back.
+        interval = sys.getswitchinterval()
+        sys.setswitchinterval(1e-4)
+        try:
+            with device_lock().shared():
+                importlib.import_module("torch")
+        finally:
+            sys.setswitchinterval(interval)

@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Protocol
 
+from ray_msched.errors import Error
 from ray_msched.runtime import device_lock
 from ray_msched.schedule import Schedule, Trace
 from ray_msched.search.candidate import Candidate
@@ -113,7 +114,11 @@ class Breeder:
                         known.add(key)
                         self._members[key] = sch.trace
                         new.append((sch, origin))
-                children += featurised(self._context, self._extractor, new)
+                for child in new:
+                    try:
+                        children += featurised(self._context, self._extractor, [child])
+                    except Error as error:
+                        self._context.note_failure(type(self._extractor).__name__, error)
             if len(tried) < _SLICE:
                 break
         return children
@@ -125,5 +130,8 @@ def featurised(
     """Candidates with features, from schedules and their origins."""
     if not schedules:
         return []
-    features = extractor.extract_from(context, [MeasureCandidate.of(sch) for sch, _ in schedules])
-    return [Candidate.of(sch, origin, rows) for (sch, origin), rows in zip(schedules, features, strict=True)]
+    try:
+        features = extractor.extract_from(context, [MeasureCandidate.of(sch) for sch, _ in schedules])
+        return [Candidate.of(*child, rows) for child, rows in zip(schedules, features, strict=True)]
+    except Exception as error:
+        raise Error(f"The feature extractor {type(extractor).__name__} failed: {error!r}") from error

@@ -97,8 +97,9 @@ def test_a_seeded_search_repeats_and_uses_only_the_order_of_scores(tmp_path):
     assert first != programs("c", seed=4)
 
 
-def test_the_search_mutates_and_ends_with_descent(db):
-    rows = rows_of(db, simulate(db, runner=OddMachine, trials=48, deterministic=True))
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_the_search_mutates_and_ends_with_descent(db, deterministic):
+    rows = rows_of(db, simulate(db, runner=OddMachine, trials=48, deterministic=deterministic))
     origins = [row.origin for row in rows]
     assert set(origins[8:32]) - {"random", "descent"}
     assert "descent" not in origins[:32] and "descent" in origins[40:]
