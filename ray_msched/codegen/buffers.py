@@ -1,0 +1,149 @@
+"""Where each tensor lives, and how a stage's expression reads those places."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+from ray_msched.codegen.values import Buffer, IndexValue, Literal, Load, Test, ValueBuilder
+from ray_msched.ir.affine import as_conditions, as_index
+from ray_msched.ir.expr import Const, Expr, Op, Read, post_order
+from ray_msched.ir.index import ZERO, Index
+from ray_msched.ir.tensor import Tensor
+from ray_msched.schedule.definition import Access
+from ray_msched.schedule.region import bounds_guards
+from ray_msched.schedule.state import Box, LoopOrder, Stage, State
+
+Resolve = Callable[[Index], Index]
+
+
+def row_major_strides(shape: Sequence[int]) -> list[int]:
+    return [prod(shape[dim + 1 :]) for dim in range(len(shape))]
+
+
+def flatten(indices: Sequence[Index], shape: Sequence[int]) -> Index:
+    return Index.combine(zip(indices, row_major_strides(shape), strict=True))
+
+
+class Buffers:
+    """One buffer per tensor, and the messages for indices that are checked as the kernel runs."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.index_errors: list[str] = []
+        self.of: dict[Tensor, Buffer] = {}
+        for kind, tensors in (("in", state.dag.inputs), ("out", state.dag.results)):
+            self.of.update({t: Buffer(kind, t.dtype, prod(t.shape)) for t in tensors})
+        for stage in state.stages:
+            buffer = Buffer("temp", stage.tensor.dtype, prod(stage.storage_shape), stage.scope)
+            self.of.setdefault(stage.tensor, buffer)
+
+    def written_index(self, stage: Stage, resolve: Resolve) -> Index:
+        if isinstance(stage.storage, LoopOrder):
+            return flatten([resolve(Index.of(loop)) for loop in stage.storage.writer], stage.storage.shape)
+        point = stage.point[: len(stage.definition.axes)]
+        return self._box_index(stage.tensor, [resolve(index) for index in point])
+
+    def add_value(self, builder: ValueBuilder, stage: Stage, value: Expr, resolve: Resolve) -> int:
+        """Add an expression over the stage's axes."""
+        point = {a: resolve(i) for a, i in zip(stage.definition.all_axes, stage.point, strict=True)}
+        nodes = post_order(value)
+        always = _always_evaluated(nodes)
+        done: dict[Expr, int] = {}
+        failures: list[tuple[Read, int, int]] = []
+        for node in nodes:
+            if isinstance(node, Const):
+                done[node] = builder.add(Literal(node.value, node.dtype))
+            elif isinstance(node, Read):
+                indices = [i and i.substitute(point) for i in Access.of(node).indices]
+                checked = {
+                    dim: _checked(builder, done[node.args[dim]], node.tensor.shape[dim])
+                    for dim, index in enumerate(indices)
+                    if index is None
+                }
+                failures += [(node, dim, failed) for dim, (_, failed) in checked.items()]
+                safe = {dim: index for dim, (index, _) in checked.items()}
+                done[node] = self._load(builder, node.tensor, indices, safe, node in always, resolve)
+            elif node.dtype == "int64" and (index := as_index(node)) is not None:
+                done[node] = builder.add(IndexValue(index.substitute(point)))
+            elif node.dtype == "bool" and (conditions := as_conditions(node)) is not None:
+                done[node] = builder.add(Test(tuple(each.substitute(point) for each in conditions)))
+            else:
+                assert isinstance(node, Op)
+                done[node] = builder.apply(node.op, *(done[arg] for arg in node.args), dtype=node.dtype)
+        result = done[value]
+        picked = _picked_when(builder, nodes, done) if failures else {}
+        for read, dim, failed in failures:
+            tensor = read.tensor
+            self.index_errors.append(
+                f"{stage.name} read dimension {dim} of {tensor.name} at an index outside "
+                f"0..{tensor.shape[dim] - 1}. Pass indices in that range, or guard the read with ms.where."
+            )
+            number = builder.add(Literal(len(self.index_errors), "int32"))
+            failed = builder.apply("and", failed, picked[read])
+            result = builder.apply("check", result, failed, number, dtype=value.dtype)
+        return result
+
+    def _load(
+        self,
+        builder: ValueBuilder,
+        tensor: Tensor,
+        indices: list[Index | None],
+        from_data: dict[int, int],
+        in_range: bool,
+        resolve: Resolve,
+    ) -> int:
+        if 0 in tensor.shape:
+            return builder.add(Literal(0, tensor.dtype))
+        writer = self.state.writers.get(tensor)
+        if writer and isinstance(writer.storage, LoopOrder):
+            cells = [resolve(Index.of(loop)) for loop in writer.storage.reader]
+            return builder.add(Load(self.of[tensor], flatten(cells, writer.storage.shape)))
+        affine = tuple(index or ZERO for index in indices)
+        strides = row_major_strides(writer.storage_shape if writer else tensor.shape)
+        offsets = tuple(
+            builder.apply("mul", index, builder.add(Literal(strides[dim], "int64")))
+            for dim, index in from_data.items()
+        )
+        # The DAG proved each read in range where it is picked; under a `where` it runs elsewhere too.
+        conditions = () if in_range else bounds_guards(affine, tensor.shape)
+        return builder.add(Load(self.of[tensor], self._box_index(tensor, affine), conditions, offsets))
+
+    def _box_index(self, tensor: Tensor, indices: Sequence[Index]) -> Index:
+        writer = self.state.writers.get(tensor)
+        if writer is None or not isinstance(writer.storage, Box):
+            return flatten(indices, tensor.shape)
+        offsets = map(self.state.resolve, writer.storage.offsets)
+        return flatten([i - offset for i, offset in zip(indices, offsets, strict=True)], writer.storage.shape)
+
+
+def _checked(builder: ValueBuilder, index: int, extent: int) -> tuple[int, int]:
+    """An index that is safe to use, and whether the one asked for was out of range."""
+    unsigned = builder.apply("cast", index, dtype="uint64")
+    failed = builder.apply("ge", unsigned, builder.add(Literal(extent, "uint64")), dtype="bool")
+    return builder.apply("where", failed, builder.add(Literal(0, "int64")), index), failed
+
+
+def _is_where(node: Expr) -> bool:
+    return isinstance(node, Op) and node.op == "where"
+
+
+def _always_evaluated(nodes: list[Expr]) -> set[Expr]:
+    found = {nodes[-1]}
+    for node in reversed(nodes):
+        if node in found:
+            found.update(node.args[:1] if _is_where(node) else node.args)
+    return found
+
+
+def _picked_when(builder: ValueBuilder, nodes: list[Expr], done: dict[Expr, int]) -> dict[Expr, int]:
+    """For each node, a value that says whether the `where`s above it pick it."""
+    picked = {nodes[-1]: builder.add(Literal(True, "bool"))}
+    for node in reversed(nodes):
+        paths = [picked[node]] * len(node.args)
+        if _is_where(node):
+            test = done[node.args[0]]
+            paths[1:] = [builder.apply("and", paths[0], arm) for arm in (test, builder.apply("not", test))]
+        for arg, path in zip(node.args, paths, strict=True):
+            picked[arg] = builder.apply("or", picked[arg], path) if arg in picked else path
+    return picked

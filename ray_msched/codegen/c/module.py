@@ -1,0 +1,127 @@
+"""The whole C file: a function per nest, and the entry points that run them on one team of threads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from ray_msched.codegen.c.library import Library, scalar_type, stored_as
+from ray_msched.codegen.c.loops import LoopPrinter, indented
+from ray_msched.codegen.c.names import Names
+from ray_msched.codegen.lower import Lowered, Nest
+from ray_msched.codegen.memory import MemoryPlan
+from ray_msched.codegen.values import Buffer
+
+_PRELUDE = """\
+#include <stdint.h>
+
+#ifndef MS_ENTRY
+#define MS_ENTRY
+#endif
+#ifdef __has_builtin
+#define MS_HAS(builtin) __has_builtin(builtin)
+#else
+#define MS_HAS(builtin) 0
+#endif
+#ifdef __clang__
+#define MS_SHUFFLE(mask, x, ...) __builtin_shufflevector(x, x, __VA_ARGS__)
+#else
+#define MS_SHUFFLE(mask, x, ...) __builtin_shuffle(x, (mask){__VA_ARGS__})
+#endif
+#pragma GCC diagnostic ignored "-Wpsabi" /* vectors pass only between static functions */"""
+
+_OPENMP = """\
+#ifdef _OPENMP
+#include <omp.h>
+#endif"""
+
+_MEMORY = "void *const *args, void *packed, void *workspace"
+
+
+def emit_c(lowered: Lowered, plan: MemoryPlan) -> str:
+    return _Module(lowered, plan).source()
+
+
+class _Module:
+    def __init__(self, lowered: Lowered, plan: MemoryPlan) -> None:
+        self.lowered, self.plan = lowered, plan
+        self.library = Library()
+        self.names = Names(lowered.arguments)
+        self.functions: list[str] = []
+
+    def source(self) -> str:
+        nests = self.lowered.nests
+        self._entry("pack", [nest for nest in nests if nest.is_constant])
+        self._entry("run", [nest for nest in nests if not nest.is_constant])
+        sections = [_PRELUDE, _OPENMP * self.lowered.is_parallel, self.library.source(), *self.functions]
+        return "\n\n".join(section for section in sections if section) + "\n"
+
+    def _entry(self, name: str, nests: Sequence[Nest]) -> None:
+        """Serial nests at either end run outside the one parallel region."""
+        shared = [position for position, nest in enumerate(nests) if nest.parallel_extent]
+        first, last = (shared[0], shared[-1] + 1) if shared else (0, 0)
+        lines = ["(void)args, (void)packed, (void)workspace, (void)threads;", "int status = 0;"]
+        lines += [self._call(nest, "0") for nest in nests[:first]]
+        if shared:
+            team = self._team(f"ms_{name}_team", nests[first:last])
+            lines += [
+                "#ifdef _OPENMP",
+                "if (threads > 1) {",
+                "#pragma omp parallel num_threads(threads) reduction(max : status)",
+                f"  {team}(args, packed, workspace, omp_get_thread_num(), omp_get_num_threads(), &status);",
+                "} else",
+                "#endif",
+                f"  {team}(args, packed, workspace, 0, 1, &status);",
+            ]
+        lines += [self._call(nest, "0") for nest in nests[last:]]
+        self._define(f"MS_ENTRY int ms_{name}({_MEMORY}, int threads)", [*lines, "return status;"])
+
+    def _team(self, name: str, nests: Sequence[Nest]) -> str:
+        lines = ["(void)args, (void)packed, (void)workspace, (void)status;"]
+        for previous, nest in pairwise([None, *nests]):
+            assert nest is not None
+            if previous and (previous.parallel_extent or nest.parallel_extent):
+                # Alone, a barrier would bind to a parallel region of the caller's.
+                lines += ["#ifdef _OPENMP", "if (threads > 1) {", "#pragma omp barrier", "}", "#endif"]
+            call = self._call(nest, "thread")
+            lines.append(call if nest.parallel_extent else f"if (thread == 0) {call}")
+        self._define(f"static void {name}({_MEMORY}, int64_t thread, int64_t threads, int *status)", lines)
+        return name
+
+    def _call(self, nest: Nest, thread: str) -> str:
+        """Define a nest's function, and return the statement that calls it."""
+        buffers = nest.shared_buffers + [
+            buffer for buffer in nest.private_buffers if buffer in self.plan.private
+        ]
+        parameters = [self._parameter(buffer, nest) for buffer in buffers]
+        arguments = [self._address(buffer, thread) for buffer in buffers]
+        if extent := nest.parallel_extent:
+            parameters += ["int64_t begin", "int64_t end"]
+            arguments += [f"{extent} * thread / threads", f"{extent} * (thread + 1) / threads"]
+        if nest.checks_indices:
+            parameters.append("int *restrict status")
+            arguments.append("&status" if thread == "0" else "status")
+        name = self.names.fresh("ms_nest")
+        body = LoopPrinter(self.library, self.names, self.plan).block(nest.body)
+        self._define(f"static __attribute__((noinline)) void {name}({', '.join(parameters) or 'void'})", body)
+        return f"{name}({', '.join(arguments)});"
+
+    def _parameter(self, buffer: Buffer, nest: Nest) -> str:
+        is_written = buffer is nest.result or buffer in self.plan.private
+        element = scalar_type(stored_as(buffer.dtype))
+        return f"{'' if is_written else 'const '}{element} *restrict {self.names.buffer(buffer)}"
+
+    def _address(self, buffer: Buffer, thread: str) -> str:
+        plan = self.plan
+        if buffer in plan.packed:
+            return f"(void *)((char *)packed + {plan.packed[buffer]})"
+        if buffer in plan.shared:
+            return f"(void *)((char *)workspace + {plan.shared[buffer]})"
+        if buffer in plan.private:
+            start = plan.shared_bytes + plan.private[buffer]
+            return f"(void *)((char *)workspace + {start} + {thread} * {plan.private_bytes})"
+        return f"args[{self.lowered.arguments.index(buffer)}]"
+
+    def _define(self, signature: str, body: Sequence[str]) -> None:
+        lines = [line.lstrip() if line.lstrip().startswith("#") else line for line in indented(body)]
+        self.functions.append("\n".join([f"{signature} {{", *lines, "}"]))

@@ -1,0 +1,183 @@
+"""C for one store: its loads, its tests on indices, and the write itself."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from ray_msched.codegen.c.library import Library, stored_as
+from ray_msched.codegen.c.names import Names
+from ray_msched.codegen.c.operations import Operand, Operations, literal
+from ray_msched.codegen.facts import Facts
+from ray_msched.codegen.statements import Store
+from ray_msched.codegen.values import (
+    Buffer,
+    Conditions,
+    IndexValue,
+    Literal,
+    Load,
+    Node,
+    Test,
+    combining_op,
+)
+from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.index import Index
+from ray_msched.schedule.definition import identity
+
+_LONGEST_INLINE = 160
+
+
+def store_lines(store: Store, library: Library, names: Names) -> list[str]:
+    return _StorePrinter(store, library, names).lines()
+
+
+class _StorePrinter:
+    def __init__(self, store: Store, library: Library, names: Names) -> None:
+        self.store, self.library, self.names = store, library, names
+        self.lane, self.width = store.lanes or (IterDomain(1), 1)
+        self.operations = Operations(library, self.width)
+        self.printed: list[str] = []
+
+    def lines(self) -> list[str]:
+        uses = Counter(arg for node in self.store.value for arg in node.args)
+        operands: list[Operand] = []
+        for position, node in enumerate(self.store.value):
+            operand = self._node(node, [operands[arg] for arg in node.args])
+            is_shared = uses[position] > 1 and operand.constant is None
+            operands.append(
+                self._named(operand) if is_shared or len(operand.text) > _LONGEST_INLINE else operand
+            )
+        self._write(operands[-1])
+        return self.printed
+
+    def _named(self, operand: Operand) -> Operand:
+        if operand.text.isidentifier():
+            return operand
+        name = self.names.fresh("t")
+        self.printed.append(f"const {self.operations.type_of(operand)} {name} = {_bare(operand.text)};")
+        return operand._replace(text=name)
+
+    def _node(self, node: Node, args: list[Operand]) -> Operand:
+        if isinstance(node, Literal):
+            return literal(node.value, node.dtype)
+        if isinstance(node, IndexValue):
+            if self.lane in node.index.domains:
+                return Operand(self._gather("int64", lambda i: self._index(node.index, i)), "int64", True)
+            return Operand(f"((int64_t)({self.names.index(node.index)}))", "int64")
+        if isinstance(node, Test):
+            return self._test(node.conditions)
+        if isinstance(node, Load):
+            return self._load(node, [self._named(arg) for arg in args])
+        if node.op == "blend":
+            return self.operations.apply("where", [self._active_lanes(), *args], node.dtype)
+        if node.op == "check":
+            value, failed, number = args
+            if failed.is_vector:
+                failed = self.operations.apply("and", [failed, self._active_lanes()], "bool")
+                failed = self.operations.folded("or", failed)
+            self.printed.append(f"if ({_bare(failed.text)}) *status = {number.text};")
+            return value
+        return self.operations.apply(node.op, args, node.dtype)
+
+    def _test(self, conditions: Conditions) -> Operand:
+        if not self._varies(conditions):
+            return Operand(f"({self.names.conditions(conditions)})", "bool")
+        masks = []
+        for condition in conditions:
+            stride = condition.stride(self.lane)
+            if stride is None or max(map(abs, condition.bounds())) >= 2**30:
+                masks.append(self._gather("int32", lambda i, c=condition: f"-({self._index(c, i)} >= 0)"))  # type: ignore[misc]
+            else:
+                steps = self._gather("int32", lambda i, stride=stride: str(-i * stride))  # type: ignore[misc]
+                masks.append(f"({steps} <= (int32_t)({self._index(condition, 0)}))")
+        return Operand(f"({' & '.join(masks)})", "bool", True)
+
+    def _load(self, load: Load, offsets: Sequence[Operand]) -> Operand:
+        stored, active = stored_as(load.dtype), self.lane.extent
+        by_lane = self._varies(load.conditions) or any(offset.is_vector for offset in offsets)
+        stride = load.index.stride(self.lane)
+
+        def element(lane: int) -> str:
+            conditions = Facts().undecided(c.substitute({self.lane: Index.of(lane)}) for c in load.conditions)
+            if conditions is None:
+                return "0"
+            return self._or_zero(conditions, self._element(load.buffer, load.index, lane, offsets), "0")
+
+        if not by_lane and stride == 0:
+            text = f"(({self.library.type(stored)}){element(0)})" if load.conditions else element(0)
+            return self.operations.from_memory(text, load.dtype, False)
+        if by_lane or stride != 1:
+            text = self._gather(stored, element)
+        elif load.buffer.is_variable:
+            text = self.names.buffer(load.buffer)
+        else:
+            address = f"&{self._element(load.buffer, load.index, 0, offsets)}"
+            if active < self.width:
+                text = f"{self.library.helper('load', stored, self.width, active)}({address})"
+            else:
+                text = f"(*(const {self.library.unaligned_type(stored, self.width)} *){address})"
+            text = self._or_zero(load.conditions, text, f"({self.library.type(stored, self.width)}){{0}}")
+        return self.operations.from_memory(text, load.dtype, True)
+
+    def _write(self, value: Operand) -> None:
+        store, operations = self.store, self.operations
+        stored, stride = stored_as(value.dtype), store.index.stride(self.lane)
+        place = self._element(store.buffer, store.index, 0)
+        if store.combiner:
+            value = self._folded_into(place, value, store.combiner)
+        if store.lanes is None or store.combiner:
+            self.printed.append(f"{place} = {_bare(operations.to_memory(value))};")
+            return
+        text = operations.to_memory(operations.widened(value))
+        if stride != 1:
+            vector = self._named(Operand(text, stored, True)).text
+            lanes = range(self.lane.extent)
+            self.printed += [f"{self._element(store.buffer, store.index, i)} = {vector}[{i}];" for i in lanes]
+        elif store.buffer.is_variable:
+            self.printed.append(f"{place} = {_bare(text)};")
+        elif self.lane.extent < self.width:
+            helper = self.library.helper("store", stored, self.width, self.lane.extent)
+            self.printed.append(f"{helper}(&{place}, {_bare(text)});")
+        else:
+            self.printed.append(
+                f"*({self.library.unaligned_type(stored, self.width)} *)&{place} = {_bare(text)};"
+            )
+
+    def _folded_into(self, place: str, value: Operand, combiner: str) -> Operand:
+        op, dtype = combining_op(combiner, value.dtype), value.dtype
+        if self.store.lanes:
+            value = self.operations.widened(value)
+            if self.lane.extent < self.width:
+                neutral = literal(identity(combiner, dtype).value, dtype)
+                value = self.operations.apply("where", [self._active_lanes(), value, neutral], dtype)
+            value = self.operations.folded(op, value)
+        return self.operations.apply(op, [self.operations.from_memory(place, dtype, False), value], dtype)
+
+    def _element(self, buffer: Buffer, index: Index, lane: int, offsets: Sequence[Operand] = ()) -> str:
+        name = self.names.buffer(buffer)
+        if buffer.is_variable:
+            return name
+        parts = [f"{offset.text}[{lane}]" if offset.is_vector else offset.text for offset in offsets]
+        return f"{name}[{' + '.join([self._index(index, lane), *parts])}]"
+
+    def _index(self, index: Index, lane: int) -> str:
+        return self.names.index(index.substitute({self.lane: Index.of(lane)}))
+
+    def _gather(self, dtype: str, element: Callable[[int], str]) -> str:
+        """A vector from one expression per active lane; the other lanes are zero."""
+        elements = ", ".join(element(lane) for lane in range(self.lane.extent))
+        return f"(({self.library.type(dtype, self.width)}){{{elements}}})"
+
+    def _active_lanes(self) -> Operand:
+        return Operand(self._gather("int32", lambda _: "-1"), "bool", True)
+
+    def _or_zero(self, conditions: Conditions, text: str, zero: str) -> str:
+        return f"({self.names.conditions(conditions)} ? {text} : {zero})" if conditions else text
+
+    def _varies(self, conditions: Conditions) -> bool:
+        return any(self.lane in condition.domains for condition in conditions)
+
+
+def _bare(text: str) -> str:
+    """An operand without its own brackets; one that starts with a bracket is bracketed whole."""
+    return text[1:-1] if text.startswith("(") else text

@@ -1,0 +1,87 @@
+"""Lowering: from a schedule to the nests that an emitter prints."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from ray_msched.codegen.buffers import Buffers
+from ray_msched.codegen.nest import build_nest
+from ray_msched.codegen.passes.bounds import tighten_bounds
+from ray_msched.codegen.passes.expand import expand_tiles
+from ray_msched.codegen.passes.interiors import specialise_interiors
+from ray_msched.codegen.passes.registers import promote_registers
+from ray_msched.codegen.passes.tails import specialise_tails
+from ray_msched.codegen.statements import Allocate, Block, For, Store, walk
+from ray_msched.codegen.values import Apply, Buffer, Load
+from ray_msched.schedule import Schedule
+from ray_msched.schedule.state import LoopKind
+from ray_msched.target import Target
+
+PASSES = (
+    specialise_tails,
+    specialise_interiors,  # for the tests that tails did not settle
+    expand_tiles,  # in each version the guards now fold, element by element
+    promote_registers,  # needs the constant indices that expanding leaves
+    tighten_bounds,  # last, since the other passes learn from tests but not from bounds
+)
+
+
+@dataclass(frozen=True)
+class Nest:
+    """A stage at the root and all that runs under it. Nests run one after another."""
+
+    body: Block
+    result: Buffer
+    is_constant: bool
+
+    @cached_property
+    def checks_indices(self) -> bool:
+        nodes = (node for each in walk(self.body) if isinstance(each, Store) for node in each.value)
+        return any(isinstance(node, Apply) and node.op == "check" for node in nodes)
+
+    @cached_property
+    def parallel_extent(self) -> int | None:
+        loops = (each for each in walk(self.body) if isinstance(each, For))
+        return next((each.loop.extent for each in loops if each.kind is LoopKind.PARALLEL), None)
+
+    @cached_property
+    def shared_buffers(self) -> list[Buffer]:
+        """The buffers that it uses and does not allocate itself."""
+        used: dict[Buffer, None] = {}
+        for store in walk(self.body):
+            if isinstance(store, Store):
+                used.update((node.buffer, None) for node in store.value if isinstance(node, Load))
+                used[store.buffer] = None
+        private = set(self.private_buffers)
+        return [buffer for buffer in used if buffer not in private]
+
+    @cached_property
+    def private_buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(each.buffer for each in walk(self.body) if isinstance(each, Allocate)))
+
+
+@dataclass(frozen=True)
+class Lowered:
+    arguments: tuple[Buffer, ...]
+    nests: tuple[Nest, ...]
+    index_errors: tuple[str, ...]
+
+    @property
+    def is_parallel(self) -> bool:
+        return any(nest.parallel_extent for nest in self.nests)
+
+
+def lower(sch: Schedule, target: Target) -> Lowered:
+    state = sch.state
+    buffers = Buffers(state)
+    constants = state.constant_stages()
+    nests = []
+    for stage in state.stages:
+        if state.attach_map.loop_of(stage) is None:
+            body = build_nest(buffers, stage, target)
+            for rewrite in PASSES:
+                body = rewrite(body, target)
+            nests.append(Nest(body, buffers.of[stage.tensor], stage in constants))
+    arguments = tuple(buffers.of[tensor] for tensor in (*sch.dag.inputs, *sch.dag.results))
+    return Lowered(arguments, tuple(nests), tuple(buffers.index_errors))

@@ -1,0 +1,161 @@
+"""From a stage of a schedule to loops, with its guards, its accumulators and the stages under it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from ray_msched.codegen.buffers import Buffers, flatten
+from ray_msched.codegen.statements import Allocate, Block, For, Store, guarded
+from ray_msched.codegen.values import Buffer, Literal, Load, ValueBuilder
+from ray_msched.ir import domain
+from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.index import Index
+from ray_msched.schedule.definition import identity
+from ray_msched.schedule.state import LoopKind, Scope, Stage
+from ray_msched.schedule.tiles import accumulator_start, strip_width
+from ray_msched.target import Target
+
+
+def build_nest(buffers: Buffers, stage: Stage, target: Target) -> Block:
+    return _Nest(buffers, stage, target).build()
+
+
+class _Nest:
+    def __init__(self, buffers: Buffers, stage: Stage, target: Target) -> None:
+        self.buffers, self.stage, self.target = buffers, stage, target
+        self.state = buffers.state
+        self.item = stage.definition.widest_item
+        self.lanes = target.vector_bytes // self.item
+        self.loops = list(stage.loops)
+        self.kinds = {loop: self.state.kind(loop) for loop in stage.loops}
+        self.init_at = stage.loops.index(stage.init_loop) if stage.init_loop else None
+        self.strips: dict[IterDomain, Index] = {}
+        tail = self._strip_mine()
+        self.guards = [*map(self.resolve, stage.guards), *tail]
+        self.buffer = buffers.of[stage.tensor]
+        self.index = buffers.written_index(stage, self.resolve)
+
+    def resolve(self, index: Index) -> Index:
+        return self.state.resolve(index).substitute(self.strips)
+
+    def _strip_mine(self) -> list[Index]:
+        """Turn a long vectorised loop into a serial loop over short ones, and return its tail's guard."""
+        if not self.loops or self.kinds[self.loops[-1]] is not LoopKind.VECTORIZED:
+            return []
+        loop = self.loops[-1]
+        width = strip_width(loop, self.lanes)
+        if width == loop.extent:
+            return []
+        _, outer, inner = domain.split(loop, width)
+        self.loops[-1:] = outer, inner
+        self.kinds.update({outer: LoopKind.SERIAL, inner: LoopKind.VECTORIZED})
+        self.strips[loop] = Index.of(outer) * width + Index.of(inner)
+        return [-self.strips[loop] + (loop.extent - 1)]
+
+    def build(self) -> Block:
+        definition = self.stage.definition
+        conditions, term = definition.guarded_term
+        builder = ValueBuilder()
+        value = self.buffers.add_value(builder, self.stage, term, self.resolve)
+        combiner = definition.combiner
+        if combiner is None:
+            store = Store(self.buffer, self.index, builder.finish(value))
+            return self._wrap(0, self._levels(self.guards), (store,), {})
+
+        start = accumulator_start(self.loops, self.kinds, self.lanes)
+        if start is None and self.init_at is None:
+            self.init_at = next(i for i, loop in enumerate(self.loops) if loop.is_reduction)
+        first = (Literal(identity(combiner, self.buffer.dtype).value, self.buffer.dtype),)
+        before: dict[int, Block] = {}
+        if self.init_at is not None:
+            before[self.init_at] = self._over(self.init_at, Store(self.buffer, self.index, first))
+
+        # A skipped step must not skip the initialisation, so its conditions stay inside that.
+        point = dict(zip(definition.all_axes, map(self.resolve, self.stage.point), strict=True))
+        levels = self._levels(self.guards)
+        floor = self.init_at if self.init_at is not None else start or 0
+        for level, found in self._levels([each.substitute(point) for each in conditions]).items():
+            levels.setdefault(max(level, floor), []).extend(found)
+
+        total = Load(self.buffer, self.index) if start is None else self._accumulator(start)
+        update = Store(
+            total.buffer, total.index, builder.finish(builder.combine(combiner, builder.add(total), value))
+        )
+        if start is None:
+            return self._wrap(0, levels, (update,), before)
+        steps = self._nest(self.loops[start:], start, levels, (update,), {}, guests=True)
+        opening, closing = self._open_and_close(start, total, first)
+        tile = (*before.pop(start, ()), Allocate(total.buffer, (*opening, *steps, *closing)))
+        return self._wrap(len(self.loops) - start, levels, tile, before)
+
+    def _accumulator(self, start: int) -> Load:
+        tile = self._tile_loops(start, with_lanes=True)
+        shape = [loop.extent for loop in tile]
+        buffer = Buffer("acc", self.buffer.dtype, prod(shape), Scope.REGISTER)
+        return Load(buffer, flatten([Index.of(loop) for loop in tile], shape))
+
+    def _open_and_close(self, start: int, total: Load, first: tuple[Literal]) -> tuple[Block, Block]:
+        """What sets the accumulators up before the innermost reduction loops, and empties them after."""
+        outer = [(Index.of(loop), -1) for loop in self.loops[:start] if loop.is_reduction]
+        is_first = (Index.combine(outer) if self.init_at is None else Index.of(-1),)
+        reset = self._over(start, Store(total.buffer, total.index, first), with_lanes=True)
+        if self.loops[-1].is_reduction and self.kinds[self.loops[-1]] is LoopKind.VECTORIZED:
+            fold = Store(self.buffer, self.index, (total,), self.stage.definition.combiner)
+            begin = guarded(is_first, self._over(start, Store(self.buffer, self.index, first)))
+            return reset, begin + self._over(start, fold, with_lanes=True)
+        resume = self._over(start, Store(total.buffer, total.index, (Load(self.buffer, self.index),)))
+        return guarded(is_first, reset, resume), self._over(start, Store(self.buffer, self.index, (total,)))
+
+    def _tile_loops(self, start: int, with_lanes: bool) -> list[IterDomain]:
+        return [
+            loop
+            for loop in self.loops[start:]
+            if not loop.is_reduction or (with_lanes and self.kinds[loop] is LoopKind.VECTORIZED)
+        ]
+
+    def _over(self, start: int, store: Store, with_lanes: bool = False) -> Block:
+        """A store for each element that the loops from `start` inward update."""
+        loops = self._tile_loops(start, with_lanes)
+        reductions = {loop for loop in self.loops if loop.is_reduction}
+        guards = [g for g in self.guards if g.domains.isdisjoint(reductions)]
+        return self._nest(loops, 0, self._levels(guards, loops), (store,), {}, guests=False)
+
+    def _levels(
+        self, guards: Sequence[Index], loops: Sequence[IterDomain] | None = None
+    ) -> dict[int, list[Index]]:
+        """Guards by the position of the innermost loop that they depend on; -1 if there is none."""
+        levels: dict[int, list[Index]] = {}
+        for guard in guards:
+            used = [
+                i for i, loop in enumerate(self.loops if loops is None else loops) if loop in guard.domains
+            ]
+            levels.setdefault(max(used, default=-1), []).append(guard)
+        return levels
+
+    def _wrap(
+        self, inside: int, levels: dict[int, list[Index]], body: Block, before: dict[int, Block]
+    ) -> Block:
+        """Put all but the last `inside` loops around a body."""
+        body = self._nest(self.loops[: len(self.loops) - inside], 0, levels, body, before, guests=True)
+        return guarded(tuple(levels.get(-1, ())), body)
+
+    def _nest(
+        self,
+        loops: Sequence[IterDomain],
+        first_level: int,
+        levels: dict[int, list[Index]],
+        body: Block,
+        before: dict[int, Block],
+        guests: bool,
+    ) -> Block:
+        for level, loop in reversed(list(enumerate(loops, first_level))):
+            attached = self.state.attach_map.stages_at(loop) if guests else ()
+            for guest in sorted(attached, key=self.state.stages.index, reverse=True):
+                computed = build_nest(self.buffers, guest, self.target)
+                body = (Allocate(self.buffers.of[guest.tensor], computed + body),)
+            body = guarded(tuple(levels.get(level, ())), body)
+            if loop.extent > 1:
+                body = (For(loop, self.kinds[loop], body, self.item),)
+            body = before.get(level, ()) + body
+        return body

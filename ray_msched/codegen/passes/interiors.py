@@ -1,0 +1,61 @@
+"""A copy of each tile without its tests, for where they all hold: away from the padding, for instance."""
+
+from __future__ import annotations
+
+from ray_msched.codegen.facts import Facts, least_over, reduced
+from ray_msched.codegen.rewriter import Rewriter, Values
+from ray_msched.codegen.statements import (
+    TILE_KINDS,
+    Allocate,
+    Block,
+    For,
+    If,
+    Statement,
+    Store,
+    guarded,
+    walk,
+)
+from ray_msched.codegen.values import Conditions, conditions_in
+from ray_msched.ir.index import Index
+from ray_msched.schedule.state import LoopKind
+from ray_msched.target import Target
+
+
+def specialise_interiors(block: Block, target: Target) -> Block:
+    return _Interiors().block(block, Facts(), {})
+
+
+class _Interiors(Rewriter):
+    def statement(self, statement: Statement, facts: Facts, values: Values) -> Block:
+        if not _is_tile(statement):
+            return super().statement(statement, facts, values)
+        tile = Rewriter().statement(statement, facts, values)
+        inner = {each.loop: each.kind for each in walk(tile) if isinstance(each, For)}
+        conditions: list[Index] = []
+        for each in walk(tile):
+            if isinstance(each, Store):
+                conditions += conditions_in(each.value)
+            elif isinstance(each, If) and isinstance(statement, Allocate):
+                conditions += (
+                    c for c in each.conditions if any(inner.get(d) in TILE_KINDS for d in c.domains)
+                )
+        worst = {condition: reduced(least_over(condition, inner)) for condition in conditions}
+        hopeful = {c: test for c, test in worst.items() if facts.undecided([test]) is not None}
+        tests = facts.undecided(hopeful.values())
+        if not hopeful or tests is None:
+            return tile
+        return guarded(tests, _Dropping(set(hopeful)).block(tile, facts, {}), tile)
+
+
+def _is_tile(statement: Statement) -> bool:
+    if isinstance(statement, Allocate):
+        return statement.buffer.kind == "acc"
+    return isinstance(statement, For) and statement.kind is LoopKind.VECTORIZED
+
+
+class _Dropping(Rewriter):
+    def __init__(self, holding: set[Index]) -> None:
+        self.holding = holding
+
+    def conditions(self, conditions: Conditions, facts: Facts, values: Values) -> Conditions | None:
+        return super().conditions(tuple(c for c in conditions if c not in self.holding), facts, values)

@@ -1,0 +1,96 @@
+"""Typed loops over flat buffers: the form that lowering passes rewrite and emitters print."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ray_msched.codegen.values import Buffer, Conditions, Value
+from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.index import Index
+from ray_msched.schedule.state import LoopKind
+
+
+class Lanes(NamedTuple):
+    """A store's vector: `width` lanes, of which the first `lane.extent` are active."""
+
+    lane: IterDomain
+    width: int
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    """`buffer[index] = value`. With a combiner, every lane is folded into what is there already."""
+
+    buffer: Buffer
+    index: Index
+    value: Value
+    combiner: str | None = None
+    lanes: Lanes | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class For:
+    """Runs from the greatest of 0 and `starts` to the least of the extent and `stops`.
+
+    `item` is the size in bytes of a lane, for a vectorised loop.
+    """
+
+    loop: IterDomain
+    kind: LoopKind
+    body: Block
+    item: int = 4
+    starts: tuple[Index, ...] = ()
+    stops: tuple[Index, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class If:
+    conditions: Conditions
+    body: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Allocate:
+    """A buffer that lives for `body`, private to the thread that runs it."""
+
+    buffer: Buffer
+    body: Block
+
+
+Statement = Store | For | If | Allocate
+Block = tuple[Statement, ...]
+
+TILE_KINDS = (LoopKind.UNROLLED, LoopKind.VECTORIZED)
+
+
+def guarded(conditions: Conditions, body: Block, otherwise: Block = ()) -> Block:
+    return (If(conditions, body, otherwise),) if conditions and (body or otherwise) else body
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    """Every statement, outer ones first."""
+    pending = list(reversed(block))
+    while pending:
+        statement = pending.pop()
+        yield statement
+        if isinstance(statement, If):
+            pending.extend(reversed(statement.otherwise))
+        if not isinstance(statement, Store):
+            pending.extend(reversed(statement.body))
+
+
+def rebuilt(block: Block, change: Callable[[Statement], Block]) -> Block:
+    """The block with each statement passed through `change`, inner ones first."""
+    result: list[Statement] = []
+    for statement in block:
+        if isinstance(statement, If):
+            statement = If(
+                statement.conditions, rebuilt(statement.body, change), rebuilt(statement.otherwise, change)
+            )
+        elif not isinstance(statement, Store):
+            statement = replace(statement, body=rebuilt(statement.body, change))
+        result.extend(change(statement))
+    return tuple(result)

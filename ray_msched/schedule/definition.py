@@ -1,0 +1,210 @@
+"""What a stage computes, apart from how its loops run.
+
+Definitions are immutable and remember what was derived from them, so replaying a trace that inlines
+or caches builds no expression a second time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property
+from math import prod
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ray_msched.ir import dtypes
+from ray_msched.ir.affine import as_conditions, as_index, from_index
+from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, Reduce, post_order
+from ray_msched.ir.index import Index
+from ray_msched.ir.tensor import Tensor
+
+T = TypeVar("T")
+
+
+class Access(NamedTuple):
+    """A read. An index is None where it is not affine, as when it comes from data."""
+
+    tensor: Tensor
+    indices: tuple[Index | None, ...]
+
+    @staticmethod
+    def of(read: Read) -> Access:
+        return Access(read.tensor, tuple(as_index(index) for index in read.args))
+
+    @property
+    def affine_indices(self) -> tuple[Index, ...] | None:
+        indices = tuple(index for index in self.indices if index is not None)
+        return indices if len(indices) == len(self.indices) else None
+
+
+def identity(combiner: str, dtype: str) -> Const:
+    """The value that a reduction starts from."""
+    if dtype == "bool":
+        return Const(combiner == "min", dtype)
+    if dtypes.is_float(dtype):
+        return Const({"sum": 0.0, "max": -np.inf, "min": np.inf}[combiner], dtype)
+    limits = np.iinfo(dtypes.numpy_dtype(dtype))
+    return Const({"sum": 0, "max": int(limits.min), "min": int(limits.max)}[combiner], dtype)
+
+
+class Definition:
+    """`tensor[axes] = value`, combined over `reduce_axes` if there is a combiner."""
+
+    def __init__(
+        self,
+        tensor: Tensor,
+        axes: tuple[IterDomain, ...],
+        value: Expr,
+        combiner: str | None = None,
+        reduce_axes: tuple[IterDomain, ...] = (),
+    ) -> None:
+        self.tensor = tensor
+        self.axes = axes
+        self.value = value
+        self.combiner = combiner
+        self.reduce_axes = reduce_axes
+        self.all_axes = axes + reduce_axes
+        self.axis_indices = tuple(Index.of(axis) for axis in self.all_axes)
+        self.nodes = post_order(value)
+        self.reads = tuple(dict.fromkeys(Access.of(node) for node in self.nodes if isinstance(node, Read)))
+        self.sources = tuple(dict.fromkeys(access.tensor for access in self.reads))
+        self._remembered: dict[Hashable, Any] = {}
+
+    @staticmethod
+    def of(tensor: Tensor) -> Definition:
+        axes = tuple(axis.domain for axis in tensor.axes)
+        body = tensor.body
+        assert body is not None
+        if isinstance(body, Reduce):
+            return Definition(tensor, axes, body.source, body.op, tuple(axis.domain for axis in body.axes))
+        return Definition(tensor, axes, body)
+
+    def remember(self, key: Hashable, compute: Callable[[Definition], T]) -> T:
+        """`compute(self)`, worked out once for each key."""
+        if key not in self._remembered:
+            self._remembered[key] = compute(self)
+        return self._remembered[key]
+
+    def reads_of(self, tensor: Tensor) -> list[Access]:
+        return [access for access in self.reads if access.tensor is tensor]
+
+    @cached_property
+    def guarded_term(self) -> tuple[tuple[Index, ...], Expr]:
+        """The value as `(conditions, term)`: a reduction may skip its step unless every index is >= 0."""
+        conditions: tuple[Index, ...] = ()
+        term = self.value
+        while self.combiner and isinstance(term, Op) and term.op == "where":
+            test, picked, otherwise = term.args
+            found = as_conditions(test)
+            neutral = identity(self.combiner, term.dtype).value
+            if found is None or not isinstance(otherwise, Const) or otherwise.value != neutral:
+                break
+            conditions, term = conditions + found, picked
+        return conditions, term
+
+    @cached_property
+    def operations(self) -> tuple[Op, ...]:
+        """The arithmetic on data, leaving out that on indices."""
+        on_data: set[Expr] = set()
+        for node in self.nodes:
+            if isinstance(node, Read) or dtypes.is_float(node.dtype) or not on_data.isdisjoint(node.args):
+                on_data.add(node)
+        return tuple(node for node in self.nodes if isinstance(node, Op) and node in on_data)
+
+    @cached_property
+    def widest_item(self) -> int:
+        """Bytes in the widest type that it works in, which sets how many lanes a vector has."""
+        used = {self.tensor.dtype, *(op.dtype for op in self.operations), *(t.dtype for t in self.sources)}
+        return max(4 if dtype in ("float16", "bfloat16") else dtypes.itemsize(dtype) for dtype in used)
+
+    def elementwise_positions(self, source: Tensor) -> tuple[int | None, ...] | None:
+        """For each axis, the dimension of `source` that it runs along (None for a unit axis).
+
+        The result is None unless elements pair off one to one. A shifted read does not qualify,
+        since a tile would need its neighbour.
+        """
+
+        def derive(_: Definition) -> tuple[int | None, ...] | None:
+            reads = self.reads_of(source)
+            if self.combiner or len(reads) != 1:
+                return None
+            along = {index: dim for dim, index in enumerate(reads[0].indices) if source.shape[dim] > 1}
+            positions = tuple(along.get(Index.of(axis)) if axis.extent > 1 else None for axis in self.axes)
+            shape = tuple(1 if dim is None else source.shape[dim] for dim in positions)
+            return positions if shape == self.tensor.shape and prod(shape) == prod(source.shape) else None
+
+        return self.remember(("positions", source), derive)
+
+    def value_at(self, point: Mapping[IterDomain, Index], axes: tuple[IterDomain, ...]) -> Expr:
+        """The value with its axes replaced by indices over other `axes`."""
+        variables = {axis: Axis(axis) for axis in axes}
+
+        def replace(node: Expr) -> Expr | None:
+            if isinstance(node, Axis):
+                return from_index(point[node.domain], variables)
+            if isinstance(node, Read) and (indices := Access.of(node).affine_indices) is not None:
+                # Folding the indices here keeps a chain of reshapes from nesting.
+                moved = (from_index(index.substitute(point), variables) for index in indices)
+                return Read(node.tensor, tuple(moved))
+            return None
+
+        return self._rewritten(replace)
+
+    def inlining(self, producer: Definition) -> Definition:
+        """This definition with each read of `producer`, all of them affine, replaced by its value."""
+
+        def derive(_: Definition) -> Definition:
+            values = {
+                access: producer.value_at(
+                    dict(zip(producer.axes, access.affine_indices or (), strict=True)), self.all_axes
+                )
+                for access in self.reads_of(producer.tensor)
+            }
+            return self._with_value(
+                self._rewritten(lambda node: values.get(Access.of(node)) if isinstance(node, Read) else None)
+            )
+
+        return self.remember(("inline", producer), derive)
+
+    def reading_copy(self, source: Tensor) -> tuple[Definition, Definition]:
+        """A copy of `source`, and this definition reading that instead."""
+
+        def derive(_: Definition) -> tuple[Definition, Definition]:
+            cache = Tensor(f"{source.name}_read", source.shape, source.dtype)
+            done: dict[Expr, Expr] = {}
+            for node in self.nodes:
+                args = tuple(done[arg] for arg in node.args)
+                is_source = isinstance(node, Read) and node.tensor is source
+                done[node] = Read(cache, args) if is_source else node.with_args(args) if args else node
+            return _copy(source, cache), self._with_value(done[self.value])
+
+        return self.remember(("cache_read", source), derive)
+
+    def writing_copy(self) -> tuple[Definition, Definition]:
+        """This definition writing a new buffer, and the copy from there into its tensor."""
+
+        def derive(_: Definition) -> tuple[Definition, Definition]:
+            cache = Tensor(f"{self.tensor.name}_local", self.tensor.shape, self.tensor.dtype)
+            compute = Definition(cache, self.axes, self.value, self.combiner, self.reduce_axes)
+            return compute, _copy(cache, self.tensor)
+
+        return self.remember("cache_write", derive)
+
+    def _with_value(self, value: Expr) -> Definition:
+        return Definition(self.tensor, self.axes, value, self.combiner, self.reduce_axes)
+
+    def _rewritten(self, replace: Callable[[Expr], Expr | None]) -> Expr:
+        done: dict[Expr, Expr] = {}
+        for node in self.nodes:
+            result = replace(node)
+            if result is None:
+                result = node.with_args(tuple(done[arg] for arg in node.args)) if node.args else node
+            done[node] = result
+        return done[self.value]
+
+
+def _copy(source: Tensor, destination: Tensor) -> Definition:
+    axes = tuple(IterDomain(extent, f"d{position}_") for position, extent in enumerate(source.shape))
+    return Definition(destination, axes, Read(source, tuple(Axis(axis) for axis in axes)))

@@ -1,0 +1,67 @@
+"""A schedule's state as a loop nest that a person can read, and as a short summary that hashes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.index import Index
+from ray_msched.schedule.state import LoopKind, LoopOrder, Stage, State
+
+_UPDATES = {None: "=", "sum": "+=", "max": "max=", "min": "min="}
+
+
+def format_loop_nest(state: State) -> str:
+    roots = (stage for stage in state.stages if state.attach_map.loop_of(stage) is None)
+    return "\n".join(line for stage in roots for line in _stage_lines(state, stage, 0))
+
+
+def _stage_lines(state: State, stage: Stage, depth: int) -> Iterator[str]:
+    if stage.storage is not None:
+        order = ", in loop order" if isinstance(stage.storage, LoopOrder) else ""
+        yield f"{'  ' * depth}allocate {stage.name}{list(stage.storage.shape)}{order}"
+    for loop in stage.loops:
+        if loop is stage.init_loop:
+            yield f"{'  ' * depth}initialise {stage.name}"
+        kind = state.kind(loop)
+        if loop.extent > 1:
+            yield f"{'  ' * depth}{'for' if kind is LoopKind.SERIAL else kind} {loop.name} in {loop.extent}:"
+            depth += 1
+        for guest in sorted(state.attach_map.stages_at(loop), key=state.stages.index):
+            yield from _stage_lines(state, guest, depth)
+    definition = stage.definition
+    point = ", ".join(repr(state.resolve(index)) for index in stage.point[: len(definition.axes)])
+    sources = ", ".join(state.writers[t].name if t in state.writers else t.name for t in definition.sources)
+    guards = " and ".join(_inequality(state.resolve(guard)) for guard in stage.guards)
+    store = f"{stage.name}[{point}] {_UPDATES[definition.combiner]} f({sources})"
+    yield "  " * depth + (f"{store} if {guards}" if guards else store)
+
+
+def _inequality(guard: Index) -> str:
+    terms = Index(guard.terms)
+    if any(coefficient > 0 for coefficient in guard.terms.values()):
+        return f"{terms} >= {-guard.constant}"
+    return f"{-terms} < {guard.constant + 1}"
+
+
+def summarise(state: State) -> list[object]:
+    """What shapes the generated code, leaving out loops of one iteration."""
+    summary: list[object] = []
+    guests = state.attach_map
+
+    def add(loop: IterDomain) -> None:
+        if loop.extent > 1:
+            summary.extend((part.name, part.extent) for part in state.unfused(loop) if part.extent > 1)
+            summary.append(state.kinds.get(loop, "")[:1])
+
+    for stage in state.stages:
+        summary.extend(
+            (stage.name, len(stage.definition.nodes), stage.scope[0], type(stage.storage) is LoopOrder)
+        )
+        for loop in stage.loops:
+            if loop is stage.init_loop:
+                summary.append(0)
+            add(loop)
+            if loop in guests:
+                summary.extend(guest.name for guest in guests.stages_at(loop))
+    return summary

@@ -1,0 +1,106 @@
+"""Region analysis: which part of a tensor is read in one iteration of a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import gcd
+
+from ray_msched.ir.domain import IterDomain, Split
+from ray_msched.ir.index import ZERO, Index
+from ray_msched.schedule.state import Box, Stage, State
+
+# The values from an offset, which depends only on outer loops, up to that offset plus a width.
+Span = tuple[Index, int]
+
+
+def region_read(state: State, stage: Stage, loop: IterDomain) -> Box:
+    """A box of constant shape around all that the stage's consumers read under `loop`.
+
+    It may reach outside the tensor, where the stage's guards clip it.
+    """
+    spans = _DomainSpans(state, set(state.loops_through(loop)))
+    shape = stage.tensor.shape
+    united: list[Span | None] = [None] * len(shape)
+    for consumer in state.consumers(stage):
+        point = dict(zip(consumer.definition.all_axes, consumer.point, strict=True))
+
+        def axis_span(axis: IterDomain, point: dict[IterDomain, Index] = point) -> Span:
+            return _index_span(point[axis], spans.of)
+
+        for access in consumer.definition.reads_of(stage.tensor):
+            for dim, index in enumerate(access.indices):
+                span = (ZERO, shape[dim] - 1) if index is None else _index_span(index, axis_span)
+                united[dim] = _unite(united[dim] or span, span, shape[dim])
+    clipped = [_clip(span or (ZERO, 0), extent) for span, extent in zip(united, shape, strict=True)]
+    return Box(tuple(offset for offset, _ in clipped), tuple(width + 1 for _, width in clipped))
+
+
+def bounds_guards(point: tuple[Index, ...], shape: tuple[int, ...]) -> tuple[Index, ...]:
+    """The conditions, each `index >= 0`, that keep a point inside a tensor and may fail."""
+    guards = []
+    for index, extent in zip(point, shape, strict=True):
+        low, high = index.bounds()
+        if low < 0:
+            guards.append(index)
+        if high >= extent:
+            guards.append(-index + (extent - 1))
+    return tuple(guards)
+
+
+class _DomainSpans:
+    """The span of each iteration domain while the `fixed` loops stand still and the others run."""
+
+    def __init__(self, state: State, fixed: set[IterDomain]) -> None:
+        self._uses = state.uses
+        self._fixed = fixed
+
+    def of(self, domain: IterDomain) -> Span:
+        use = self._uses.get(domain)
+        if use is None:
+            return (Index.of(domain), 0) if domain in self._fixed else (ZERO, domain.extent - 1)
+        factor = use.inner.extent
+        if isinstance(use, Split):
+            (outer, outer_width), (inner, inner_width) = self.of(use.outer), self.of(use.inner)
+            offset, width = outer * factor + inner, outer_width * factor + inner_width
+        else:
+            offset, width = _divide(self.of(use.whole), factor, remainder=domain is use.inner)
+        # A tail's guard keeps the domain below its extent.
+        return offset, width if offset.terms else min(width, domain.extent - 1 - offset.constant)
+
+
+def _index_span(index: Index, domain_span: Callable[[IterDomain], Span]) -> Span:
+    offset, width = Index({}, index.constant), 0
+    for atom, coefficient in index.terms.items():
+        if isinstance(atom, IterDomain):
+            start, reach = domain_span(atom)
+        else:
+            start, reach = _divide(_index_span(atom.dividend, domain_span), atom.divisor, atom.remainder)
+        offset = offset + (start if coefficient > 0 else start + reach) * coefficient
+        width += abs(coefficient) * reach
+    return offset, width
+
+
+def _divide(span: Span, divisor: int, remainder: bool) -> Span:
+    offset, width = span
+    step = gcd(divisor, *offset.terms.values())
+    largest_remainder = divisor - step + offset.constant % step
+    carries = (largest_remainder + width) // divisor
+    if not remainder:
+        return offset // divisor, carries
+    return (ZERO, divisor - 1) if carries else (offset % divisor, width)
+
+
+def _unite(first: Span, second: Span, extent: int) -> Span:
+    (a, a_width), (b, b_width) = first, second
+    if a.terms != b.terms:
+        return ZERO, extent - 1
+    low = min(a.constant, b.constant)
+    return Index(a.terms, low), max(a.constant + a_width, b.constant + b_width) - low
+
+
+def _clip(span: Span, extent: int) -> Span:
+    offset, width = span
+    if offset.terms:
+        return span if width < extent - 1 else (ZERO, extent - 1)
+    low = min(max(offset.constant, 0), extent - 1)
+    return Index({}, low), max(min(offset.constant + width, extent - 1) - low, 0)

@@ -1,0 +1,275 @@
+"""The Schedule: takes steps on a state, and records each in a trace."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from random import Random
+from typing import Any, overload
+
+from ray_msched.errors import IllegalStep
+from ray_msched.ir.dag import ComputeDAG
+from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.tensor import Tensor
+from ray_msched.schedule.instruction import (
+    KINDS,
+    Instruction,
+    IntRef,
+    Kind,
+    LoopRef,
+    Ref,
+    StageRef,
+    check_arguments,
+)
+from ray_msched.schedule.printing import format_loop_nest, summarise
+from ray_msched.schedule.sampling import Decision, Draw
+from ray_msched.schedule.state import Stage, State
+from ray_msched.schedule.trace import Trace, checked_decision, frozen
+
+Factors = Sequence[int] | None
+
+
+class Schedule:
+    """How a ComputeDAG's loops run. No sequence of steps changes what it computes.
+
+    A step that is refused raises IllegalStep and leaves the schedule as it was.
+    """
+
+    def __init__(self, dag: ComputeDAG, seed: int | Random = 0) -> None:
+        self.dag = dag
+        self.state = State(dag)
+        self._rng = seed if isinstance(seed, Random) else Random(seed)
+        self._instructions: list[Instruction] = []
+        self._decisions: dict[int, Decision] = {}
+        self._values: dict[int, Any] = {}
+        self._next_ref = 0
+
+    @property
+    def trace(self) -> Trace:
+        return Trace(tuple(self._instructions), dict(self._decisions))
+
+    @property
+    def step_count(self) -> int:
+        return len(self._instructions)
+
+    def copy(self) -> Schedule:
+        """An independent schedule in the same state, on which this one's handles hold."""
+        return _replayed(self.dag, self.trace, self._rng)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _replayed, (self.dag, self.trace, 0)
+
+    def fingerprint(self) -> int:
+        """Equal for schedules that differ only in loops of one iteration or in the route taken."""
+        return int.from_bytes(hashlib.blake2b(repr(summarise(self.state)).encode(), digest_size=7).digest())
+
+    def __str__(self) -> str:
+        return format_loop_nest(self.state)
+
+    @overload
+    def get(self, ref: StageRef) -> Stage: ...
+    @overload
+    def get(self, ref: LoopRef) -> IterDomain: ...
+    @overload
+    def get(self, ref: IntRef) -> int: ...
+    def get(self, ref: Ref) -> Any:
+        """What a handle stands for now, to inspect. This records nothing."""
+        return self._resolve((ref,))[0]
+
+    def get_stage(self, stage: Tensor | str | Stage | int) -> StageRef:
+        """The stage that computes a tensor or has a name. The trace keeps its number, never the name."""
+        if not isinstance(stage, int):
+            stage = self.state.created.index(stage if isinstance(stage, Stage) else self._find(stage))
+        return self._step("get_stage", (), {"stage": stage})
+
+    def get_loops(self, stage: StageRef) -> list[LoopRef]:
+        """The stage's own loops, outermost first."""
+        return self._step("get_loops", (stage,))
+
+    def split(self, loop: LoopRef, factors: Sequence[IntRef | int | None]) -> list[LoopRef]:
+        """One loop per factor, outermost first. One may be None, and they need not divide the extent."""
+        return self._step("split", (loop, frozen(factors)))
+
+    def fuse(self, *loops: LoopRef) -> LoopRef:
+        return self._step("fuse", loops)
+
+    def reorder(self, *loops: LoopRef) -> None:
+        """Put these loops, in this order, into the places that they hold between them."""
+        self._step("reorder", loops)
+
+    def parallel(self, loop: LoopRef) -> None:
+        self._step("parallel", (loop,))
+
+    def vectorize(self, loop: LoopRef) -> None:
+        """Run the innermost loop on vectors. A reduction loop keeps one partial result per lane."""
+        self._step("vectorize", (loop,))
+
+    def unroll(self, loop: LoopRef) -> None:
+        self._step("unroll", (loop,))
+
+    def compute_at(self, stage: StageRef, loop: LoopRef) -> None:
+        """In each iteration of a consumer's loop, compute only what is read there. Gives it new loops."""
+        self._step("compute_at", (stage, loop))
+
+    def reverse_compute_at(self, stage: StageRef, loop: LoopRef) -> None:
+        """Compute an elementwise consumer tile by tile, as its producer's loop finishes each."""
+        self._step("reverse_compute_at", (stage, loop))
+
+    def compute_inline(self, stage: StageRef) -> None:
+        self._step("compute_inline", (stage,))
+
+    def reverse_compute_inline(self, stage: StageRef) -> None:
+        """Fold an elementwise consumer into its producer. Its handle then stands for both."""
+        self._step("reverse_compute_inline", (stage,))
+
+    def cache_read(self, stage: StageRef, source: Tensor | str | int, scope: str = "stack") -> StageRef:
+        """A new stage that copies one of the tensors that `stage` reads, for `stage` to read instead."""
+        if not isinstance(source, int):
+            sources = self._stage(stage).definition.sources
+            source = _position_of(source, sources, [tensor.name for tensor in sources])
+        return self._step("cache_read", (stage,), {"source": source, "scope": scope})
+
+    def cache_write(self, stage: StageRef, scope: str = "register") -> StageRef:
+        """Make `stage` write a new buffer, and return the new stage that copies it out."""
+        return self._step("cache_write", (stage,), {"scope": scope})
+
+    def rewrite_layout(self, stage: StageRef) -> None:
+        """Pack: store the stage in the order in which its consumer's loops read it. Gives it new loops."""
+        self._step("rewrite_layout", (stage,))
+
+    def rfactor(self, loop: LoopRef) -> StageRef:
+        """A new stage of partial results, with the reduction loop `loop` as its last spatial axis."""
+        return self._step("rfactor", (loop,))
+
+    def decompose_reduction(self, stage: StageRef, loop: LoopRef) -> None:
+        """Initialise the stage in a nest of its own, just before `loop`."""
+        self._step("decompose_reduction", (stage, loop))
+
+    def annotate(self, stage: StageRef, value: IntRef | int | str, *, key: str) -> None:
+        """Leave a note on a stage for a rule or a postproc. It has no effect by itself."""
+        self._step("annotate", (stage, frozen(value)), {"key": key})
+
+    def enter_postproc(self) -> None:
+        self._step("enter_postproc", ())
+
+    def sample_categorical(
+        self,
+        candidates: Sequence[int] | Sequence[Sequence[int]],
+        probs: Sequence[float] | None = None,
+        decision: int | None = None,
+    ) -> Any:
+        """One of the candidates: a handle, or a list of handles when the candidates are tuples."""
+        attrs = {"candidates": frozen(candidates), "probs": frozen(probs)}
+        return self._step("sample_categorical", (), attrs, decision)
+
+    def sample_perfect_tile(
+        self, loop: LoopRef, n: int, max_innermost_factor: int | None = None, decision: Factors = None
+    ) -> list[IntRef]:
+        """`n` factors whose product is the extent."""
+        attrs = {"n": n, "max_innermost_factor": max_innermost_factor}
+        return self._step("sample_perfect_tile", (loop,), attrs, decision)
+
+    def sample_partitioned_tile(
+        self, loop: LoopRef, n: int, partition_pos: int, innerpart_factor: int, decision: Factors = None
+    ) -> list[IntRef]:
+        """A perfect tile in which `innerpart_factor` divides the product from `partition_pos` on."""
+        attrs = {"n": n, "partition_pos": partition_pos, "innerpart_factor": innerpart_factor}
+        return self._step("sample_partitioned_tile", (loop,), attrs, decision)
+
+    def sample_tile(
+        self, loop: LoopRef, n: int = 2, max_innermost_factor: int | None = None, decision: Factors = None
+    ) -> list[IntRef]:
+        """`n` factors that cover the extent in tiles of nearly equal size, whether or not they divide it."""
+        attrs = {"n": n, "max_innermost_factor": max_innermost_factor}
+        return self._step("sample_tile", (loop,), attrs, decision)
+
+    def sample_order(self, loops: Sequence[LoopRef], decision: Factors = None) -> list[LoopRef]:
+        """The loops in a random order, to pass to `reorder`."""
+        return self._step("sample_order", (frozen(loops),), {}, decision)
+
+    def sample_compute_location(self, stage: StageRef, decision: int | None = None) -> LoopRef:
+        """A place to pass to `compute_at`: inline (-2), the root (-1), or a loop, by its depth."""
+        return self._step("sample_compute_location", (stage,), {}, decision)
+
+    def _find(self, wanted: Tensor | str) -> Stage:
+        stages = self.state.stages
+        return stages[_position_of(wanted, [s.tensor for s in stages], [s.name for s in stages])]
+
+    def _stage(self, ref: StageRef) -> Stage:
+        check_arguments("get_loops", (ref,), {})
+        return self.get(ref)
+
+    def _step(
+        self, name: str, inputs: tuple[Any, ...], attrs: Mapping[str, Any] = {}, decision: Any = None
+    ) -> Any:
+        check_arguments(name, inputs, attrs)
+        kind = KINDS[name]
+        result = self._run(
+            kind, inputs, attrs, None if decision is None else checked_decision(decision), False
+        )
+        if kind.output is None:
+            self._instructions.append(Instruction(name, inputs, dict(attrs)))
+            return None
+        is_list = isinstance(result, list | tuple)
+        outputs = []
+        for value in result if is_list else (result,):
+            outputs.append(kind.output(self._next_ref))
+            self._values[self._next_ref] = value
+            self._next_ref += 1
+        self._instructions.append(Instruction(name, inputs, dict(attrs), tuple(outputs)))
+        return outputs if is_list else outputs[0]
+
+    def _replay(self, trace: Trace, repair: bool) -> None:
+        if self._instructions:
+            raise IllegalStep("a trace replays on a new Schedule, and this one has taken steps already.")
+        values, decisions = self._values, trace.decisions
+        for position, step in enumerate(trace.instructions):
+            result = self._run(KINDS[step.kind], step.inputs, step.attrs, decisions.get(position), repair)
+            self._instructions.append(step)
+            if result is not None:
+                results = result if isinstance(result, list | tuple) else (result,)
+                if len(results) != len(step.outputs):
+                    raise IllegalStep(
+                        f"{step.kind} gives {len(results)} results here, but the trace expects "
+                        f"{len(step.outputs)}: it was recorded for another computation or other decisions."
+                    )
+                for ref, value in zip(step.outputs, results, strict=True):
+                    values[ref.number] = value
+        self._next_ref = max(values, default=-1) + 1
+
+    def _run(
+        self, kind: Kind, inputs: tuple[Any, ...], attrs: Mapping[str, Any], decision: Any, repair: bool
+    ) -> Any:
+        if not kind.samples:
+            return kind.run(self.state, *self._resolve(inputs), **attrs)
+        draw = Draw(self._rng, decision, repair)
+        result, self._decisions[len(self._instructions)] = kind.run(
+            self.state, draw, *self._resolve(inputs), **attrs
+        )
+        return result
+
+    def _resolve(self, inputs: tuple[Any, ...]) -> list[Any]:
+        values = self._values
+        try:
+            return [
+                values[x.number] if isinstance(x, Ref) else self._resolve(x) if type(x) is tuple else x
+                for x in inputs
+            ]
+        except KeyError:
+            raise IllegalStep(f"{inputs} holds a handle from another schedule.") from None
+
+
+def _replayed(dag: ComputeDAG, trace: Trace, seed: int | Random) -> Schedule:
+    sch = Schedule(dag, seed)
+    trace.apply_to_schedule(sch)
+    return sch
+
+
+def _position_of(wanted: Tensor | str, tensors: Sequence[Tensor], names: list[str]) -> int:
+    if isinstance(wanted, Tensor) and wanted in tensors:
+        return tensors.index(wanted)
+    # A tensor whose reductions were hoisted has a stage under its name, though not itself.
+    name = wanted.name if isinstance(wanted, Tensor) else wanted
+    if names.count(name) != 1:
+        raise IllegalStep(f"{name!r} does not name exactly one of: {', '.join(names) or 'nothing'}.")
+    return names.index(name)

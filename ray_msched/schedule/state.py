@@ -1,0 +1,249 @@
+"""A schedule's state: stages, the graph of their iteration domains, and the attach map.
+
+Primitives keep one invariant, which lowering relies on: all consumers of an attached stage run
+inside the loop that it is attached to, and what it computes there covers what they read.
+"""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from math import prod
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from ray_msched.errors import IllegalStep
+from ray_msched.ir.dag import ComputeDAG
+from ray_msched.ir.domain import IterDomain, Merge, Split
+from ray_msched.ir.index import Index
+from ray_msched.ir.tensor import Tensor
+from ray_msched.schedule.attach_map import AttachMap
+from ray_msched.schedule.definition import Definition
+
+
+class LoopKind(StrEnum):
+    SERIAL = "serial"
+    PARALLEL = "parallel"
+    VECTORIZED = "vectorized"
+    UNROLLED = "unrolled"
+
+
+class Scope(StrEnum):
+    """The fastest memory that a buffer may use. One that does not fit there takes the next."""
+
+    REGISTER = "register"
+    STACK = "stack"
+    GLOBAL = "global"
+
+
+class Box(NamedTuple):
+    """Storage that is a row-major box of the tensor, starting at `offsets`."""
+
+    offsets: tuple[Index, ...]
+    shape: tuple[int, ...]
+
+
+class LoopOrder(NamedTuple):
+    """Storage with one cell per iteration of the writer's loops, which the one reader's loops mirror."""
+
+    writer: tuple[IterDomain, ...]
+    reader: tuple[IterDomain, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(loop.extent for loop in self.writer)
+
+
+class Stage:
+    """One store and the loops around it.
+
+    `point` gives each axis of the definition as an index over iteration domains, and the store runs
+    where every index in `guards` is at least zero. `storage` is None for the whole tensor.
+    """
+
+    __slots__ = (
+        "annotations",
+        "definition",
+        "guards",
+        "init_loop",
+        "is_inlined",
+        "is_transformed",
+        "loops",
+        "name",
+        "point",
+        "scope",
+        "storage",
+    )
+
+    def __init__(self, definition: Definition, name: str) -> None:
+        self.name = name
+        self.definition = definition
+        self.loops = list(definition.all_axes)
+        self.point = definition.axis_indices
+        self.guards: tuple[Index, ...] = ()
+        self.storage: Box | LoopOrder | None = None
+        self.scope = Scope.REGISTER
+        self.init_loop: IterDomain | None = None
+        self.annotations: dict[str, int | str] = {}
+        self.is_inlined = False
+        self.is_transformed = False
+
+    @property
+    def tensor(self) -> Tensor:
+        return self.definition.tensor
+
+    @property
+    def is_reduction(self) -> bool:
+        return self.definition.combiner is not None
+
+    @property
+    def storage_shape(self) -> tuple[int, ...]:
+        return self.definition.tensor.shape if self.storage is None else self.storage.shape
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+_DEFINITIONS: WeakKeyDictionary[ComputeDAG, tuple[Definition, ...]] = WeakKeyDictionary()
+
+
+def _definitions(dag: ComputeDAG) -> tuple[Definition, ...]:
+    """The stages that have something to do: not empty, and needed by one that is not."""
+    if dag not in _DEFINITIONS:
+        needed, kept = set(dag.results), []
+        for tensor in reversed(dag.stages):
+            if tensor in needed and prod(tensor.shape):
+                kept.append(Definition.of(tensor))
+                needed.update(kept[-1].sources)
+        _DEFINITIONS[dag] = tuple(reversed(kept))
+    return _DEFINITIONS[dag]
+
+
+class State:
+    """Read it freely; change it only through a Schedule, so that the trace records the change."""
+
+    def __init__(self, dag: ComputeDAG) -> None:
+        self.dag = dag
+        self.stages: list[Stage] = []  # producers first
+        self.created: list[Stage] = []  # only ever appended to, so that traces can number stages
+        self.writers: dict[Tensor, Stage] = {}
+        self.readers: dict[Tensor, list[Stage]] = {}
+        self.owners: dict[IterDomain, Stage] = {}  # of the domains that are loops now
+        self.uses: dict[IterDomain, Split | Merge] = {}  # of the domains that no longer are
+        self.merges: dict[IterDomain, Merge] = {}
+        self.kinds: dict[IterDomain, LoopKind] = {}
+        self.attach_map = AttachMap()
+        for definition in _definitions(dag):
+            self.add_stage(definition, definition.tensor.name, len(self.stages))
+
+    def add_stage(self, definition: Definition, name: str, position: int) -> Stage:
+        stage = Stage(definition, name)
+        self.stages.insert(position, stage)
+        self.created.append(stage)
+        self._connect(stage)
+        for loop in stage.loops:
+            self.owners[loop] = stage
+        return stage
+
+    def remove_stage(self, stage: Stage) -> None:
+        self.stages.remove(stage)
+        self._disconnect(stage)
+        self.attach_map.attach(stage, None)
+        self.set_loops(stage, [])
+        stage.is_inlined = True
+
+    def redefine(self, stage: Stage, definition: Definition) -> None:
+        self._disconnect(stage)
+        stage.definition = definition
+        self._connect(stage)
+
+    def _connect(self, stage: Stage) -> None:
+        self.writers[stage.definition.tensor] = stage
+        for source in stage.definition.sources:
+            self.readers.setdefault(source, []).append(stage)
+
+    def _disconnect(self, stage: Stage) -> None:
+        del self.writers[stage.definition.tensor]
+        for source in stage.definition.sources:
+            self.readers[source].remove(stage)
+
+    def set_loops(self, stage: Stage, loops: list[IterDomain]) -> None:
+        owners = self.owners
+        for loop in stage.loops:
+            if owners.get(loop) is stage:
+                del owners[loop]
+        for loop in loops:
+            owners[loop] = stage
+        stage.loops = loops
+
+    def owner(self, loop: IterDomain) -> Stage:
+        try:
+            return self.owners[loop]
+        except KeyError:
+            raise IllegalStep(
+                f"{loop} is no longer a loop: it was split, fused or replaced. "
+                "Use the loops that that step returned, or call get_loops again."
+            ) from None
+
+    def kind(self, loop: IterDomain) -> LoopKind:
+        return self.kinds.get(loop, LoopKind.SERIAL)
+
+    def consumers(self, stage: Stage) -> list[Stage]:
+        return self.readers.get(stage.definition.tensor, [])
+
+    def producers(self, stage: Stage) -> list[Stage]:
+        return [self.writers[source] for source in stage.definition.sources if source in self.writers]
+
+    def is_output(self, stage: Stage) -> bool:
+        return stage.definition.tensor in self.dag.results
+
+    def outer_loops(self, stage: Stage) -> list[IterDomain]:
+        """The loops of other stages that a stage runs inside, outermost first."""
+        loop = self.attach_map.loop_of(stage)
+        return [] if loop is None else self.loops_through(loop)
+
+    def loops_through(self, loop: IterDomain) -> list[IterDomain]:
+        """The loops from the root of the nest down to `loop`, inclusive."""
+        owner = self.owner(loop)
+        return self.outer_loops(owner) + owner.loops[: owner.loops.index(loop) + 1]
+
+    def root_of(self, stage: Stage) -> Stage:
+        while (loop := self.attach_map.loop_of(stage)) is not None:
+            stage = self.owners[loop]
+        return stage
+
+    def unfused(self, loop: IterDomain) -> list[IterDomain]:
+        """The domains that were fused into a loop, outermost first; just the loop if none were."""
+        merge = self.merges.get(loop)
+        return [loop] if merge is None else [*self.unfused(merge.outer), *self.unfused(merge.inner)]
+
+    def resolve(self, index: Index) -> Index:
+        """The same index over the domains that are loops now."""
+        uses = self.uses
+        return index.substitute({d: self._resolve_domain(d) for d in index.domains if d in uses})
+
+    def _resolve_domain(self, domain: IterDomain) -> Index:
+        use = self.uses.get(domain)
+        if use is None:
+            return Index.of(domain)
+        if isinstance(use, Split):
+            return self._resolve_domain(use.outer) * use.inner.extent + self._resolve_domain(use.inner)
+        whole = self._resolve_domain(use.whole)
+        return whole // use.inner.extent if domain is use.outer else whole % use.inner.extent
+
+    def resolved_point(self, stage: Stage) -> dict[IterDomain, Index]:
+        """Each axis of the stage's definition as an index over loops."""
+        return {
+            axis: self.resolve(index)
+            for axis, index in zip(stage.definition.all_axes, stage.point, strict=True)
+        }
+
+    def constant_stages(self) -> set[Stage]:
+        """The stages that follow from constant inputs alone, and so can be computed ahead of a call."""
+        known = {tensor for tensor in self.dag.inputs if tensor.constant}
+        found: set[Stage] = set()
+        for stage in self.stages if known else ():
+            sources = stage.definition.sources
+            if sources and known.issuperset(sources) and not self.is_output(stage):
+                known.add(stage.tensor)
+                found.add(stage)
+        return found

@@ -1,0 +1,50 @@
+"""A schedule that is ready to be measured, and the description of its arguments."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from ray_msched.errors import Error
+from ray_msched.ir.dag import ComputeDAG
+from ray_msched.schedule import Schedule
+
+
+class ArgInfo:
+    """One argument of a kernel. Tensors are the only kind."""
+
+    def as_json(self) -> list[Any]:
+        raise NotImplementedError
+
+    @staticmethod
+    def from_json(data: Any) -> TensorInfo:
+        match data:
+            case ["TENSOR", str(dtype), [*shape]] if all(type(size) is int and size >= 0 for size in shape):
+                return TensorInfo(dtype, tuple(shape))
+        raise Error(f'{data!r} does not describe an argument. The form is ["TENSOR", "float32", [8, 4]].')
+
+    @staticmethod
+    @lru_cache(maxsize=16)
+    def from_dag(dag: ComputeDAG) -> tuple[TensorInfo, ...]:
+        """The inputs, then the outputs."""
+        return tuple(TensorInfo(tensor.dtype, tensor.shape) for tensor in (*dag.inputs, *dag.outputs))
+
+
+@dataclass(frozen=True)
+class TensorInfo(ArgInfo):
+    dtype: str
+    shape: tuple[int, ...]
+
+    def as_json(self) -> list[Any]:
+        return ["TENSOR", self.dtype, list(self.shape)]
+
+
+@dataclass(frozen=True)
+class MeasureCandidate:
+    sch: Schedule
+    args_info: tuple[ArgInfo, ...]
+
+    @staticmethod
+    def of(sch: Schedule) -> MeasureCandidate:
+        return MeasureCandidate(sch, ArgInfo.from_dag(sch.dag))

@@ -1,0 +1,156 @@
+"""One tuning task's space: a workload, a target, and the parts that make candidates for them."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from random import Random
+from typing import Any
+
+from ray_msched.errors import Error, IllegalStep
+from ray_msched.ir.dag import ComputeDAG
+from ray_msched.schedule import Schedule, Trace
+from ray_msched.space.decisions import nearby_decisions
+from ray_msched.space.protocols import Mutator, Postproc, ScheduleRule, SpaceGenerator
+from ray_msched.target import Target, resolve_target
+
+
+class TuneContext:
+    """Samples, mutates and finishes candidates. None, for any part, means the default for the target.
+
+    A mutator or postproc that raises costs one candidate, not the run: it is counted in `tally`, under
+    `(class name, outcome)`, and described in `last_error`.
+    """
+
+    def __init__(
+        self,
+        dag: ComputeDAG,
+        target: Target | str | None = None,
+        *,
+        space: SpaceGenerator | None = None,
+        rules: Sequence[ScheduleRule] | None = None,
+        mutators: Sequence[Mutator] | None = None,
+        postprocs: Sequence[Postproc] | None = None,
+        seed: int = 0,
+    ) -> None:
+        # The built-in parts are written against this class.
+        from ray_msched.space.generators import PostOrderApply, ScheduleFn
+        from ray_msched.space.presets import defaults
+
+        self.dag = dag
+        self.target = target if isinstance(target, Target) else resolve_target(target)
+        self.rng = Random(seed)
+        self.tally: Counter[tuple[str, str]] = Counter()
+        self.errors: dict[str, str] = {}
+        self.last_error: str | None = None
+        self._given = {"space": space, "rules": rules, "mutators": mutators, "postprocs": postprocs}
+        self._spaces: list[Trace] | None = None
+        standard = defaults(self.target)
+        self.rules: list[ScheduleRule] = self._adopt_all("rules", standard.rules)
+        self.mutators: list[Mutator] = self._adopt_all("mutators", standard.mutators)
+        self.postprocs: list[Postproc] = self._adopt_all("postprocs", standard.postprocs)
+        self._weights = [getattr(mutator, "weight", 1.0) for mutator in self.mutators]
+        if callable(space) and not hasattr(space, "generate_design_space"):
+            space = ScheduleFn(space)
+        self.space: SpaceGenerator = self.adopt(space or PostOrderApply(), "generate_design_space")
+
+    def adopt(self, part: Any, method: str) -> Any:
+        """The part, ready for use in this context."""
+        if isinstance(part, type) or not callable(getattr(part, method, None)):
+            raise Error(f"{part!r} cannot be used here: pass an instance of a class that has `{method}`.")
+        if hasattr(part, "initialize"):
+            part = part.clone() if hasattr(part, "clone") else copy.copy(part)
+            part.initialize(self)
+        return part
+
+    def _adopt_all(self, kind: str, standard: Sequence[Any]) -> list[Any]:
+        given = self._given[kind]
+        if not isinstance(given, list | tuple | None):
+            raise Error(f"{kind} must be a list, not {given!r}. Start from ms.space.defaults().{kind}.")
+        return [self.adopt(part, "apply") for part in (standard if given is None else given)]
+
+    def fork(self, seed: int) -> TuneContext:
+        """The same space with a random state, and a tally, of its own."""
+        forked = TuneContext(self.dag, self.target, seed=seed, **self._given)  # type: ignore[arg-type]
+        forked._spaces = self._spaces
+        return forked
+
+    def design_spaces(self) -> list[Trace]:
+        if self._spaces is None:
+            self._spaces = self.generate()
+        return self._spaces
+
+    def generate(self) -> list[Trace]:
+        """Run the space generator again."""
+        name = type(self.space).__name__
+        try:
+            schedules = list(self.space.generate_design_space(self.dag))
+        except Error:
+            raise
+        except Exception as error:
+            raise Error(f"the space generator {name} failed: {error!r}") from error
+        if not schedules or not all(isinstance(sch, Schedule) for sch in schedules):
+            raise Error(f"the space generator {name} must give at least one Schedule, and nothing else.")
+        return [sch.trace.remove_postproc().simplified() for sch in schedules]
+
+    def sample(self, spaces: Sequence[Trace] | None = None) -> Schedule | None:
+        """A random design space with its decisions drawn afresh; None if that was rejected."""
+        trace = self.rng.choice(spaces or self.design_spaces())
+        return self.realize(trace.without_decisions())
+
+    def mutate(self, trace: Trace) -> tuple[Schedule, str] | None:
+        """One random mutator's result, finished, and that mutator's name."""
+        if not any(self._weights):
+            return None
+        (mutator,) = self.rng.choices(self.mutators, self._weights)
+        return self.mutate_with(mutator, trace)
+
+    def mutate_with(self, mutator: Mutator, trace: Trace) -> tuple[Schedule, str] | None:
+        name = type(mutator).__name__
+        try:
+            changed = mutator.apply(trace)
+            if not isinstance(changed, Trace | None):
+                raise Error(f"it returned {changed!r} in place of a Trace or None")
+        except Exception as error:
+            self.note_failure(name, error)
+            return None
+        sch = changed and self.realize(changed)
+        self.tally[name, "applied" if sch else "rejected" if changed else "no_effect"] += 1
+        return (sch, name) if sch else None
+
+    def realize(self, trace: Trace) -> Schedule | None:
+        """Replay a trace, repairing its decisions, and run the postprocs on the result."""
+        sch = Schedule(self.dag, self.rng)
+        try:
+            trace.remove_postproc().apply_to_schedule(sch, repair=True)
+        except IllegalStep as error:
+            self.note_failure("replay", error)
+            return None
+        sch.enter_postproc()
+        for postproc in self.postprocs:
+            name, steps = type(postproc).__name__, sch.step_count
+            try:
+                accepted = postproc.apply(sch)
+                if accepted is None:
+                    raise Error("it returned None; return True to keep a candidate")
+            except Exception as error:
+                self.note_failure(name, error)
+                return None
+            self.tally[
+                name, "rejected" if not accepted else "applied" if sch.step_count > steps else "no_effect"
+            ] += 1
+            if not accepted:
+                return None
+        return sch
+
+    def neighbours(self, trace: Trace) -> Iterator[Trace]:
+        """The traces with one decision moved by one step."""
+        trace = trace.remove_postproc()
+        for position in trace.decisions:
+            for decision in nearby_decisions(self.dag, trace, position):
+                yield trace.with_decision(position, decision)
+
+    def note_failure(self, name: str, error: Exception) -> None:
+        self.tally[name, "raised"] += 1
+        self.last_error = self.errors[name] = f"{name} raised {type(error).__name__}: {error}"

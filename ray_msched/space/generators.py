@@ -1,0 +1,97 @@
+"""The ways to make design spaces: from rules, from a function, or from other generators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ray_msched.errors import Error
+from ray_msched.ir.dag import ComputeDAG
+from ray_msched.schedule import Schedule
+from ray_msched.space.context import TuneContext
+from ray_msched.space.protocols import ScheduleRule, SpaceGenerator, UsesContext
+
+# Forking copies a schedule, so a long DAG keeps fewer forks than `max_spaces`.
+_STAGES_IN_ALL_SPACES = 400
+
+
+class PostOrderApply(UsesContext):
+    """Applies the context's rules, one after another, to every stage from the outputs back.
+
+    Forks multiply, so at most `max_spaces` are kept at each step: the first, and a random choice.
+    """
+
+    def __init__(self, max_spaces: int = 24) -> None:
+        self.max_spaces = max_spaces
+
+    def generate_design_space(self, dag: ComputeDAG) -> list[Schedule]:
+        spaces = [Schedule(dag, self.context.rng)]
+        for rule in self.context.rules:
+            limit = max(1, min(self.max_spaces, _STAGES_IN_ALL_SPACES // max(1, len(spaces[0].state.stages))))
+            # Each space has its own stages to visit, by the numbers that hold in all of its copies.
+            pending = [(sch, _stage_numbers(sch)) for sch in spaces]
+            for step in range(1, 1 + max(len(numbers) for _, numbers in pending)):
+                pending = [
+                    (fork, numbers)
+                    for sch, numbers in pending
+                    for fork in (self._apply(rule, sch, numbers[-step]) if step <= len(numbers) else [sch])
+                ]
+                if not pending:
+                    raise Error(
+                        f"the rule {type(rule).__name__} left no schedule. Return [sch] to change nothing."
+                    )
+                if len(pending) > limit:
+                    pending = [pending[0], *self.context.rng.sample(pending[1:], limit - 1)]
+            spaces = [sch for sch, _ in pending]
+        return spaces
+
+    def _apply(self, rule: ScheduleRule, sch: Schedule, number: int) -> Sequence[Schedule]:
+        if sch.state.created[number].is_inlined:
+            return [sch]
+        name, stage = type(rule).__name__, sch.get_stage(number)
+        steps = sch.step_count
+        try:
+            forks = rule.apply(sch, stage)
+        except Exception as error:
+            self.context.note_failure(name, error)
+            raise Error(f"the rule {name} failed on the stage {sch.get(stage)}: {error!r}") from error
+        if not isinstance(forks, list | tuple) or not all(isinstance(fork, Schedule) for fork in forks):
+            raise Error(f"the rule {name} returned {forks!r}. Return a list of schedules, such as [sch].")
+        changed = len(forks) > 1 or any(fork.step_count > steps for fork in forks)
+        self.context.tally[name, "applied" if changed else "no_effect" if forks else "rejected"] += 1
+        return forks
+
+
+def _stage_numbers(sch: Schedule) -> list[int]:
+    numbers = {stage: number for number, stage in enumerate(sch.state.created)}
+    return [numbers[stage] for stage in sch.state.stages]
+
+
+class ScheduleFn(UsesContext):
+    """A function that schedules by hand: it edits its argument, or returns one schedule or several."""
+
+    def __init__(self, function: Callable[[Schedule], Schedule | Sequence[Schedule] | None]) -> None:
+        self.function = function
+
+    def generate_design_space(self, dag: ComputeDAG) -> list[Schedule]:
+        sch = Schedule(dag, self.context.rng)
+        result = self.function(sch)
+        if result is None or isinstance(result, Schedule):
+            return [result or sch]
+        if not isinstance(result, list | tuple):
+            raise Error(
+                f"a schedule function returned {result!r}. Return None, a Schedule or a list of them."
+            )
+        return list(result)
+
+
+class Union:
+    """The design spaces of several generators together."""
+
+    def __init__(self, generators: Sequence[SpaceGenerator]) -> None:
+        self.generators = list(generators)
+
+    def initialize(self, context: TuneContext) -> None:
+        self.generators = [context.adopt(each, "generate_design_space") for each in self.generators]
+
+    def generate_design_space(self, dag: ComputeDAG) -> list[Schedule]:
+        return [sch for generator in self.generators for sch in generator.generate_design_space(dag)]

@@ -1,0 +1,7 @@
+"""The annotations through which the built-in rules, mutators and postprocs speak to each other."""
+
+PARALLEL = "parallel"  # iterations per thread to aim for in the outer loop; 0 for one thread
+VECTORIZE = "vectorize"
+UNROLL = "unroll"  # the most statements that unrolling reduction loops may make
+PACK = "pack"  # a copy to be stored in its reader's order
+CUSTOM_RULE = "schedule_rule"  # the name of a function of ApplyCustomRule's

@@ -1,0 +1,109 @@
+"""How a stage's loops move through memory. This is all that the rules know of a computation."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from itertools import pairwise
+from math import gcd, prod
+from typing import NamedTuple
+
+from ray_msched.codegen.buffers import flatten
+from ray_msched.errors import IllegalStep
+from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.index import ZERO, Division, Index
+from ray_msched.ir.tensor import Tensor
+from ray_msched.schedule import LoopRef, Schedule, StageRef
+from ray_msched.schedule.state import Stage, State
+
+
+class Walk(NamedTuple):
+    """An access as a flat offset over the loops."""
+
+    tensor: Tensor
+    offset: Index
+
+    def moves_with(self, loop: IterDomain) -> bool:
+        return loop in self.offset.domains
+
+
+class Pattern:
+    """A snapshot of one stage; take another after changing its loops."""
+
+    def __init__(self, state: State, stage: Stage) -> None:
+        point, definition = state.resolved_point(stage), stage.definition
+
+        def walk(tensor: Tensor, indices: tuple[Index | None, ...]) -> Walk:
+            return Walk(tensor, flatten([(i or ZERO).substitute(point) for i in indices], tensor.shape))
+
+        self.write = walk(stage.tensor, definition.axis_indices[: len(definition.axes)])
+        self.reads = [walk(*access) for access in definition.reads]
+        self.conditions = [each.substitute(point) for each in definition.guarded_term[0]]
+        # Loops around another stage belong to the rule that placed that stage.
+        taken = max((i + 1 for i, loop in enumerate(stage.loops) if loop in state.attach_map), default=0)
+        self.loops = [loop for loop in stage.loops[taken:] if loop.extent > 1]
+        self.unit_loops = [loop for loop in stage.loops[taken:] if loop.extent == 1]
+        self.spatial = [loop for loop in self.loops if not loop.is_reduction]
+        self.reduction = [loop for loop in self.loops if loop.is_reduction]
+        self.is_marked = any(loop in state.kinds for loop in stage.loops)
+
+    def is_reused_along(self, read: Walk) -> list[IterDomain]:
+        """The spatial loops that read the same elements again."""
+        return [loop for loop in self.spatial if not read.moves_with(loop)]
+
+    def continues(self, outer: IterDomain, inner: IterDomain) -> bool:
+        """Whether every access steps through the two loops as it would through one."""
+        if outer.is_reduction != inner.is_reduction or any(
+            {outer, inner} & c.domains for c in self.conditions
+        ):
+            return False
+        return all(
+            steps_evenly(walk.offset, outer, inner, inner.extent) for walk in (self.write, *self.reads)
+        )
+
+    def period(self) -> tuple[IterDomain, int] | None:
+        """A loop and a factor such that splitting there lets a `//` or `%` fold away."""
+        for index in (*(read.offset for read in self.reads), *self.conditions):
+            for atom in index.terms:
+                if isinstance(atom, Division):
+                    inside = [loop for loop in self.loops if loop in atom.dividend.terms]
+                    for loop in [loop for loop in inside if not loop.is_reduction] or inside:
+                        factor = atom.divisor // gcd(atom.divisor, atom.dividend.terms[loop])
+                        if 1 < factor < loop.extent:
+                            return loop, factor
+        return None
+
+
+def steps_evenly(offset: Index, outer: IterDomain, inner: IterDomain, extent: int) -> bool:
+    stride = offset.stride(inner)
+    return stride is not None and offset.stride(outer) == stride * extent
+
+
+def loop_refs(sch: Schedule, stage: StageRef) -> dict[IterDomain, LoopRef]:
+    return dict(zip(sch.get(stage).loops, sch.get_loops(stage), strict=True))
+
+
+def straighten(sch: Schedule, stage: StageRef) -> Pattern:
+    """Split loops where divisions then fold, and fuse those that are contiguous in every access."""
+    while period := (pattern := Pattern(sch.state, sch.get(stage))).period():
+        sch.split(loop_refs(sch, stage)[period[0]], [None, period[1]])
+    while pair := next((pair for pair in pairwise(pattern.loops) if pattern.continues(*pair)), None):
+        loops, refs = sch.get(stage).loops, loop_refs(sch, stage)
+        between = loops[loops.index(pair[0]) : loops.index(pair[1]) + 1]
+        others = [loop for loop in between if loop not in pair]
+        if others:
+            sch.reorder(*(refs[loop] for loop in (*others, *pair)))
+        sch.fuse(*(refs[loop] for loop in pair))
+        pattern = Pattern(sch.state, sch.get(stage))
+    return pattern
+
+
+def fuse_epilogue(sch: Schedule, stage: StageRef, loop: LoopRef) -> None:
+    """Apply the stage's consumer to each tile as `loop` finishes it, if it is elementwise."""
+    consumers = sch.state.consumers(sch.get(stage))
+    if len(consumers) == 1:
+        with suppress(IllegalStep):
+            sch.reverse_compute_at(sch.get_stage(consumers[0]), loop)
+
+
+def volume(loops: list[IterDomain] | tuple[IterDomain, ...]) -> int:
+    return prod(loop.extent for loop in loops)

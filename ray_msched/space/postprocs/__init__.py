@@ -1,0 +1,14 @@
+"""Postprocs: the steps that follow from a candidate's decisions, and the checks that reject it."""
+
+from ray_msched.space.postprocs.layout import RewriteLayout
+from ray_msched.space.postprocs.limits import DisallowDynamicLoop, LimitRecomputation
+from ray_msched.space.postprocs.loops import RewriteParallelVectorizeUnroll
+from ray_msched.space.postprocs.reduction import RewriteReductionBlock
+
+__all__ = [
+    "DisallowDynamicLoop",
+    "LimitRecomputation",
+    "RewriteLayout",
+    "RewriteParallelVectorizeUnroll",
+    "RewriteReductionBlock",
+]

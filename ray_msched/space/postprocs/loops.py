@@ -1,0 +1,139 @@
+"""Carries out the notes that ParallelizeVectorizeUnroll left."""
+
+from __future__ import annotations
+
+from ray_msched.codegen.buffers import flatten
+from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.index import ZERO
+from ray_msched.schedule import LoopRef, Schedule
+from ray_msched.schedule.definition import Definition
+from ray_msched.schedule.state import Box, LoopKind, LoopOrder, Stage
+from ray_msched.schedule.tiles import strip_width
+from ray_msched.space import notes
+from ray_msched.space.patterns import steps_evenly, volume
+from ray_msched.space.protocols import UsesContext
+
+
+class RewriteParallelVectorizeUnroll(UsesContext):
+    def apply(self, sch: Schedule) -> bool:
+        target = self.context.target
+        for stage in sch.state.stages:
+            wishes, lanes = stage.annotations, target.vector_bytes // stage.definition.widest_item
+            if not wishes or not stage.loops:
+                continue
+            editor = _Editor(sch, stage, lanes)
+            vector = editor.gather_vector_loop() if wishes.pop(notes.VECTORIZE, None) else None
+            jobs = int(wishes.pop(notes.PARALLEL, 0))
+            if jobs and target.threads > 1 and sch.state.attach_map.loop_of(stage) is None:
+                vector = editor.parallelise(jobs, target.threads, vector)
+            if vector:
+                sch.vectorize(editor.ref(vector))
+            if limit := int(wishes.pop(notes.UNROLL, 0)):
+                editor.unroll_reduction(limit)
+        return True
+
+
+class _Editor:
+    """Takes steps on one stage's loops, asking for handles only if there turns out to be a step to take."""
+
+    def __init__(self, sch: Schedule, stage: Stage, lanes: int) -> None:
+        self.sch, self.state, self.stage, self.lanes = sch, sch.state, stage, lanes
+        self._refs: dict[IterDomain, LoopRef] = {}
+
+    def ref(self, loop: IterDomain) -> LoopRef:
+        if not self._refs:
+            refs = self.sch.get_loops(self.sch.get_stage(self.stage))
+            self._refs = dict(zip(self.stage.loops, refs, strict=True))
+        return self._refs[loop]
+
+    def _adopt(self, ref: LoopRef) -> IterDomain:
+        loop = self.sch.get(ref)
+        self._refs[loop] = ref
+        return loop
+
+    def _fuse(self, loops: list[IterDomain]) -> IterDomain:
+        return loops[0] if len(loops) == 1 else self._adopt(self.sch.fuse(*map(self.ref, loops)))
+
+    def gather_vector_loop(self) -> IterDomain | None:
+        """The innermost loop with work in it, made longer by the contiguous loops around it."""
+        free: list[IterDomain] = []
+        for loop in reversed(self.stage.loops):
+            if loop in self.state.kinds or loop in self.state.attach_map or loop.is_reduction:
+                break
+            free.insert(0, loop)
+        long = [position for position, loop in enumerate(free) if loop.extent > 1]
+        if not long:
+            return None
+        first = long.pop()
+        if not self.stage.is_transformed:
+            skipped = len(self.stage.loops) - len(free)
+            while long and self._gains_from_fusing(skipped + long[-1], skipped + first):
+                first = long.pop()
+        return self._fuse(free[first:])
+
+    def _gains_from_fusing(self, outer: int, inner: int) -> bool:
+        stage, writers = self.stage, self.state.writers
+        length = volume(stage.loops[inner:])
+        has_tests = any(op.op == "where" for op in stage.definition.operations)
+        if length >= 32 * self.lanes or (
+            length % self.lanes == 0 and (has_tests or length >= 4 * self.lanes)
+        ):
+            return False
+        layouts = [
+            writers[tensor].storage if tensor in writers else None for tensor in stage.definition.sources
+        ]
+        if any(isinstance(layout, LoopOrder) for layout in layouts):
+            return False
+        shapes = tuple(layout.shape if isinstance(layout, Box) else None for layout in layouts)
+        extent = volume(stage.loops[outer + 1 : inner + 1])
+
+        def is_contiguous(definition: Definition) -> bool:
+            stored = dict(zip(definition.sources, shapes, strict=True))
+            offsets = (
+                flatten([index or ZERO for index in indices], stored[tensor] or tensor.shape)
+                for tensor, indices in definition.reads
+            )
+            return all(
+                steps_evenly(each, definition.axes[outer], definition.axes[inner], extent) for each in offsets
+            )
+
+        return stage.definition.remember(("contiguous", shapes, outer, inner, extent), is_contiguous)
+
+    def parallelise(self, jobs: int, threads: int, vector: IterDomain | None) -> IterDomain | None:
+        """Fuse outer loops until there are enough jobs. Returns the loop that is left for vectors."""
+        outer: list[IterDomain] = []
+        count = 1
+        for loop in self.stage.loops:
+            if loop.is_reduction or loop in self.state.kinds or (outer and loop is self.stage.init_loop):
+                break
+            if loop is vector:
+                if count < 4 * threads and loop.extent >= 16 * self.lanes * threads:
+                    # Whole cache lines, so that no two threads write to one.
+                    size = -(-loop.extent // (threads * 4 * self.lanes)) * 4 * self.lanes
+                    loop, vector = map(self._adopt, self.sch.split(self.ref(loop), [None, size]))
+                    outer.append(loop)
+                    count *= loop.extent
+                break
+            outer.append(loop)
+            count *= loop.extent
+            if count >= jobs * threads or loop in self.state.attach_map:
+                break
+        if count > 1:
+            self.sch.parallel(self.ref(self._fuse(outer)))
+        return vector
+
+    def unroll_reduction(self, limit: int) -> None:
+        """Unroll reduction loops from the inside out, while the statements stay within the limit."""
+        statements = 1
+        for loop in reversed(self.stage.loops):
+            kind = self.state.kind(loop)
+            if kind is LoopKind.VECTORIZED:
+                if strip_width(loop, self.lanes) < loop.extent:
+                    return
+                statements *= -(-loop.extent // self.lanes)
+            elif loop.extent > 1:
+                statements *= loop.extent
+                if kind is not LoopKind.UNROLLED:
+                    if statements > limit or not loop.is_reduction or loop in self.state.attach_map:
+                        return
+                    self.sch.unroll(self.ref(loop))

@@ -1,0 +1,21 @@
+"""Schedule rules. They look at access patterns and at the target, never at names or particular shapes."""
+
+from ray_msched.space.rules.annotations import ParallelizeVectorizeUnroll
+from ray_msched.space.rules.custom import ApplyCustomRule
+from ray_msched.space.rules.inline import AutoInline, InlineConstantScalars
+from ray_msched.space.rules.location import RandomComputeLocation
+from ray_msched.space.rules.reductions import AddRFactor, VectorizeReduction
+from ray_msched.space.rules.row_fusion import RowFusion
+from ray_msched.space.rules.tiling import MultiLevelTiling
+
+__all__ = [
+    "AddRFactor",
+    "ApplyCustomRule",
+    "AutoInline",
+    "InlineConstantScalars",
+    "MultiLevelTiling",
+    "ParallelizeVectorizeUnroll",
+    "RandomComputeLocation",
+    "RowFusion",
+    "VectorizeReduction",
+]

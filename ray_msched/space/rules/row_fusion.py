@@ -1,0 +1,77 @@
+"""Stages that share their outer axes, as in a softmax, run under one loop while a row is in cache."""
+
+from __future__ import annotations
+
+from ray_msched.ir.index import Index
+from ray_msched.schedule import Schedule, StageRef
+from ray_msched.schedule.state import Stage, State
+from ray_msched.space.patterns import volume
+from ray_msched.space.protocols import UsesContext
+
+_ROWS = (4, 1, 2, 8, 16)
+_ROWS_FOR_TILING = (48, 12, 24, 96, 192)  # whole register tiles, and enough of them to repay packing
+
+
+class RowFusion(UsesContext):
+    def apply(self, sch: Schedule, stage: StageRef) -> list[Schedule]:
+        state, last = sch.state, sch.get(stage)
+        if last.is_transformed or last.storage is not None:
+            return [sch]
+        axes = last.definition.axes
+        depths = [depth for depth in range(len(axes), 0, -1) if axes[depth - 1].extent > 1]
+        groups = [(_sharing(state, last, depth), depth) for depth in depths]
+        group, depth = max(groups, key=lambda option: len(option[0]), default=([], 0))
+        if not _gains(state, last, group):
+            return [sch]
+
+        analyzer = sch.dag.stage_analyzer
+        is_tiled = any(
+            each.is_reduction
+            and each.tensor in sch.dag.stages
+            and analyzer.needs_multi_level_tiling(each.tensor)
+            for each in (last, *group)
+        )
+        has_few_rows = volume(axes[:depth]) < 4 * self.context.target.threads
+        unfused = [sch.copy()] if is_tiled or has_few_rows else []
+        sizes = dict.fromkeys(
+            min(rows, axes[depth - 1].extent) for rows in (_ROWS_FOR_TILING if is_tiled else _ROWS)
+        )
+        rows = sch.sample_categorical(list(sizes), decision=0)
+        outer, _ = sch.split(sch.get_loops(stage)[depth - 1], [None, rows])
+        for member in group:
+            sch.compute_at(sch.get_stage(member), outer)
+        return [*unfused, sch]
+
+
+def _sharing(state: State, last: Stage, depth: int) -> list[Stage]:
+    """The stages, consumers first, whose row `[i0 .. i_depth)` only the same row of `last` needs."""
+    group, constants = {last: None}, state.constant_stages()
+    waiting = set(state.producers(last))
+    for stage in reversed(state.stages[: state.stages.index(last)]):
+        if not waiting:
+            break
+        if stage not in waiting:
+            continue
+        waiting.remove(stage)
+        is_free = not (stage.is_transformed or stage.storage or state.is_output(stage) or stage in constants)
+        if is_free and all(
+            each in group and _reads_own_row(each, stage, depth) for each in state.consumers(stage)
+        ):
+            group[stage] = None
+            waiting.update(state.producers(stage))
+    return list(group)[1:]
+
+
+def _reads_own_row(consumer: Stage, producer: Stage, depth: int) -> bool:
+    row = tuple(Index.of(axis) for axis in consumer.definition.axes[:depth])
+    reads = consumer.definition.reads_of(producer.tensor)
+    return len(row) == depth and all(access.indices[:depth] == row for access in reads)
+
+
+def _gains(state: State, last: Stage, group: list[Stage]) -> bool:
+    """A lone reduction with an elementwise consumer is better left to tiling, which fuses it in registers."""
+    reductions = [stage for stage in group if stage.is_reduction]
+    if len(reductions) != 1 or last.is_reduction:
+        return bool(reductions)
+    consumers = state.consumers(reductions[0])
+    return consumers != [last] or last.definition.elementwise_positions(reductions[0].tensor) is None
