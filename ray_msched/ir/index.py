@@ -61,7 +61,9 @@ class Index:
             constant += index.constant * scale
             for atom, coefficient in index.terms.items():
                 terms[atom] = terms.get(atom, 0) + coefficient * scale
-        return Index({atom: c for atom, c in terms.items() if c}, constant)._rejoined()
+        if 0 in terms.values():
+            terms = {atom: coefficient for atom, coefficient in terms.items() if coefficient}
+        return Index(terms, constant)._rejoined()
 
     def _rejoined(self) -> Index:
         for atom, scale in self.terms.items():
@@ -175,18 +177,21 @@ class Index:
         return self.terms.get(domain, 0)
 
     def substitute(self, values: Mapping[IterDomain, Index]) -> Index:
-        if self.domains.isdisjoint(values):
-            return self
-        parts = []
+        parts, kept = [], {}
         for atom, coefficient in self.terms.items():
             if isinstance(atom, IterDomain):
-                value = values.get(atom) or Index({atom: 1})
+                value = values.get(atom)
             elif atom.dividend.domains.isdisjoint(values):
-                value = Index({atom: 1})
+                value = None
             else:
                 value = atom.dividend.substitute(values)._divide(atom.divisor, atom.remainder)
-            parts.append((value, coefficient))
-        return Index.combine(parts, self.constant)
+            if value is None:
+                kept[atom] = coefficient
+            else:
+                parts.append((value, coefficient))
+        if len(parts) == 1 and not kept:
+            return parts[0][0] * parts[0][1] + self.constant
+        return Index.combine([(Index(kept), 1), *parts], self.constant) if parts else self
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms

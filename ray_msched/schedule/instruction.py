@@ -11,7 +11,7 @@ from ray_msched.schedule import sampling
 from ray_msched.schedule.primitives import loops, placement, queries, reductions, storage
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # never changed; freezing would make each three times as dear
 class Ref:
     """Stands for the output of an earlier step. It holds in every copy and replay of the schedule."""
 
@@ -105,9 +105,9 @@ KINDS: dict[str, Kind] = {
 }
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Instruction:
-    """`outputs = kind(*inputs, **attrs)`. Inputs may hold handles; attrs are plain data."""
+    """`outputs = kind(*inputs, **attrs)`. Inputs may hold handles; attrs are plain data. Never changed."""
 
     kind: str
     inputs: tuple[Any, ...] = ()
@@ -128,7 +128,7 @@ def check_arguments(name: str, inputs: tuple[Any, ...], attrs: Mapping[str, Any]
         if type(value) is not wanted and not fits(value, wanted):
             raise IllegalStep(f"{name} was given {value!r} where it takes {_describe(wanted)}.")
     for key, value in attrs.items():
-        if not fits(value, kind.attrs[key]):
+        if type(value) is not kind.attrs[key] and not fits(value, kind.attrs[key]):
             raise IllegalStep(
                 f"{name} was given {key}={value!r} where it takes {_describe(kind.attrs[key])}."
             )

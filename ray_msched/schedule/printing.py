@@ -51,7 +51,9 @@ def summarise(state: State) -> list[object]:
 
     def add(loop: IterDomain) -> None:
         if loop.extent > 1:
-            summary.extend((part.name, part.extent) for part in state.unfused(loop) if part.extent > 1)
+            for part in state.unfused(loop) if loop in state.merges else (loop,):
+                if part.extent > 1:
+                    summary.append(f"{part.name} {part.extent}")
             summary.append(state.kinds.get(loop, "")[:1])
 
     for stage in state.stages:

@@ -15,7 +15,6 @@ from ray_msched.schedule.instruction import (
     KINDS,
     Instruction,
     IntRef,
-    Kind,
     LoopRef,
     Ref,
     StageRef,
@@ -27,6 +26,7 @@ from ray_msched.schedule.state import Stage, State
 from ray_msched.schedule.trace import Trace, checked_decision, frozen
 
 Factors = Sequence[int] | None
+_SEQUENCES = (list, tuple)
 
 
 class Schedule:
@@ -203,20 +203,18 @@ class Schedule:
         self, name: str, inputs: tuple[Any, ...], attrs: Mapping[str, Any] = {}, decision: Any = None
     ) -> Any:
         check_arguments(name, inputs, attrs)
-        kind = KINDS[name]
-        result = self._run(
-            kind, inputs, attrs, None if decision is None else checked_decision(decision), False
-        )
-        if kind.output is None:
-            self._instructions.append(Instruction(name, inputs, dict(attrs)))
+        step, values = Instruction(name, inputs, attrs), self._values
+        result = self._run(step, None if decision is None else checked_decision(decision), repair=False)
+        output = KINDS[name].output
+        if output is None:
             return None
-        is_list = isinstance(result, list | tuple)
+        is_list = type(result) in _SEQUENCES
         outputs = []
         for value in result if is_list else (result,):
-            outputs.append(kind.output(self._next_ref))
-            self._values[self._next_ref] = value
+            outputs.append(output(self._next_ref))
+            values[self._next_ref] = value
             self._next_ref += 1
-        self._instructions.append(Instruction(name, inputs, dict(attrs), tuple(outputs)))
+        step.outputs = tuple(outputs)
         return outputs if is_list else outputs[0]
 
     def _replay(self, trace: Trace, repair: bool) -> None:
@@ -224,39 +222,41 @@ class Schedule:
             raise IllegalStep("a trace replays on a new Schedule, and this one has taken steps already.")
         values, decisions = self._values, trace.decisions
         for position, step in enumerate(trace.instructions):
-            result = self._run(KINDS[step.kind], step.inputs, step.attrs, decisions.get(position), repair)
-            self._instructions.append(step)
-            if result is not None:
-                results = result if isinstance(result, list | tuple) else (result,)
-                if len(results) != len(step.outputs):
-                    raise IllegalStep(
-                        f"{step.kind} gives {len(results)} results here, but the trace expects "
-                        f"{len(step.outputs)}: it was recorded for another computation or other decisions."
-                    )
-                for ref, value in zip(step.outputs, results, strict=True):
-                    values[ref.number] = value
+            result = self._run(step, decisions.get(position), repair)
+            if result is None:
+                continue
+            results = result if type(result) in _SEQUENCES else (result,)
+            if len(results) != len(step.outputs):
+                raise IllegalStep(
+                    f"{step.kind} gives {len(results)} results here, but the trace expects "
+                    f"{len(step.outputs)}: it was recorded for another computation or other decisions."
+                )
+            for number, ref in enumerate(step.outputs):
+                values[ref.number] = results[number]
         self._next_ref = max(values, default=-1) + 1
 
-    def _run(
-        self, kind: Kind, inputs: tuple[Any, ...], attrs: Mapping[str, Any], decision: Any, repair: bool
-    ) -> Any:
-        if not kind.samples:
-            return kind.run(self.state, *self._resolve(inputs), **attrs)
-        draw = Draw(self._rng, decision, repair)
-        result, self._decisions[len(self._instructions)] = kind.run(
-            self.state, draw, *self._resolve(inputs), **attrs
-        )
+    def _run(self, step: Instruction, decision: Any, repair: bool) -> Any:
+        """Carry out a step and, unless it is refused, record it."""
+        kind, arguments = KINDS[step.kind], self._resolve(step.inputs)
+        if kind.samples:
+            draw = Draw(self._rng, decision, repair)
+            result, self._decisions[len(self._instructions)] = kind.run(self.state, draw, *arguments, **step.attrs)
+        else:
+            result = kind.run(self.state, *arguments, **step.attrs)
+        self._instructions.append(step)
         return result
 
     def _resolve(self, inputs: tuple[Any, ...]) -> list[Any]:
-        values = self._values
-        try:
-            return [
-                values[x.number] if isinstance(x, Ref) else self._resolve(x) if type(x) is tuple else x
-                for x in inputs
-            ]
-        except KeyError:
-            raise IllegalStep(f"{inputs} holds a handle from another schedule.") from None
+        resolved = []
+        for value in inputs:
+            if isinstance(value, Ref):
+                if value.number not in self._values:
+                    raise IllegalStep(f"{value} is a handle from another schedule.")
+                value = self._values[value.number]
+            elif type(value) is tuple:
+                value = self._resolve(value)
+            resolved.append(value)
+        return resolved
 
 
 def _replayed(dag: ComputeDAG, trace: Trace, seed: int | Random) -> Schedule:

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 from ray_msched.errors import IllegalStep
 from ray_msched.ir.dag import ComputeDAG
 from ray_msched.ir.domain import IterDomain, Merge, Split
-from ray_msched.ir.index import Index
+from ray_msched.ir.index import Atom, Division, Index
 from ray_msched.ir.tensor import Tensor
 from ray_msched.schedule.attach_map import AttachMap
 from ray_msched.schedule.definition import Definition
@@ -218,17 +218,23 @@ class State:
 
     def resolve(self, index: Index) -> Index:
         """The same index over the domains that are loops now."""
-        uses = self.uses
-        return index.substitute({d: self._resolve_domain(d) for d in index.domains if d in uses})
-
-    def _resolve_domain(self, domain: IterDomain) -> Index:
-        use = self.uses.get(domain)
-        if use is None:
-            return Index.of(domain)
-        if isinstance(use, Split):
-            return self._resolve_domain(use.outer) * use.inner.extent + self._resolve_domain(use.inner)
-        whole = self._resolve_domain(use.whole)
-        return whole // use.inner.extent if domain is use.outer else whole % use.inner.extent
+        terms: dict[Atom, int] = {}
+        divided: list[tuple[Index, int]] = []
+        pending = list(index.terms.items())[::-1]
+        while pending:
+            atom, scale = pending.pop()
+            if isinstance(atom, Division):
+                whole = self.resolve(atom.dividend)
+                divided.append((whole % atom.divisor if atom.remainder else whole // atom.divisor, scale))
+            elif (use := self.uses.get(atom)) is None:
+                if atom.extent > 1:
+                    terms[atom] = terms.get(atom, 0) + scale
+            elif isinstance(use, Split):
+                pending += (use.inner, scale), (use.outer, scale * use.inner.extent)
+            else:
+                pending.append((Division(Index({use.whole: 1}), use.inner.extent, atom is use.inner), scale))
+        linear = Index(terms, index.constant)
+        return Index.combine([(linear, 1), *divided]) if divided or 0 in terms.values() else linear
 
     def resolved_point(self, stage: Stage) -> dict[IterDomain, Index]:
         """Each axis of the stage's definition as an index over loops."""
