@@ -136,7 +136,8 @@ class _Driver:
         elif time.monotonic() - self._busy_at > _SILENCE:
             for trials in live:
                 trials.status.stop(f"the strategy proposed nothing for {_SILENCE:g} s")
-        if self._search_seconds_left() < -_GRACE and all(trials.leaders for trials in self._everyone):
+        is_owed_a_kernel = any(not t.leaders and (t.status.in_flight or t in live) for t in self._everyone)
+        if self._search_seconds_left() < -_GRACE and not is_owed_a_kernel:
             return False
         return bool(live or self._round) or not dispatcher.is_idle
 

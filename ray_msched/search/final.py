@@ -16,7 +16,6 @@ from ray_msched.runtime import Measurement
 from ray_msched.search.trials import Leader, Services, Trials
 from ray_msched.search.workers import WorkerLost
 
-_FINALISTS = 4
 _REACH = 1.15  # times the best: anything slower is not there by bad luck
 _ROUNDS = 5  # each about as long as a first timing
 _LOSSES = 3
@@ -24,8 +23,8 @@ _LOSSES = 3
 
 def final_seconds(trials: Trials) -> float:
     """About how long the task's final will take."""
-    timed = [leader.job.timed.seconds for leader in trials.leaders[:_FINALISTS] if leader.job.timed]
-    return _ROUNDS * statistics.median(timed or [0.0]) * max(len(_finalists(trials, _FINALISTS)), 2)
+    timed = [leader.job.timed.seconds for leader in trials.leaders if leader.job.timed]
+    return _ROUNDS * statistics.median(timed or [0.0]) * max(len(_finalists(trials)), 2)
 
 
 def hold_finals(everyone: Sequence[Trials], services: Services) -> None:
@@ -56,7 +55,7 @@ class _Final:
             return
         undecided = self._undecided()
         is_late = self._services.settings.seconds_left < 0.7 * sum(map(final_seconds, undecided))
-        field = [(t, leader) for t in undecided for leader in _finalists(t, 2 if is_late else _FINALISTS)]
+        field = [(t, leader) for t in undecided for leader in _finalists(t, is_late)]
         jobs = [leader.job for _, leader in field]
         self._is_running = self._services.dispatcher.compare(jobs, functools.partial(self._finish, field))
 
@@ -88,8 +87,9 @@ class _Final:
             trials.leaders.sort(key=lambda leader: (not leader.is_confirmed, leader.seconds))
 
 
-def _finalists(trials: Trials, count: int) -> list[Leader]:
+def _finalists(trials: Trials, is_late: bool = False) -> list[Leader]:
     """The best few, and the best of earlier runs, whose time came from another day."""
+    count = 2 if is_late else 3 + trials.status.trials // 32
     close = [each for each in trials.leaders[:count] if each.seconds <= _REACH * trials.leaders[0].seconds]
     new = [each for each in trials.leaders if not each.is_earlier][:1]
     earlier = [each for each in trials.leaders if each.is_earlier][:1]

@@ -7,7 +7,8 @@ import sys
 import pytest
 
 import ray_msched as ms
-from ray_msched.cluster import connect, local_cluster
+from ray_msched.cluster import choose_targets, connect, local_cluster
+from ray_msched.search import Node
 from ray_msched.target import host_architecture, probe_cpu
 from tests.search.stand_ins import MATMUL, QUICK, Replaying, rows_of, simulate
 
@@ -101,3 +102,22 @@ def test_a_target_that_loses_its_last_node_ends_and_the_others_go_on(cluster, tm
     )
     assert "no node is left" in lost.ended and lost.record.seconds
     assert (kept.trials + lost.trials, kept.failed + lost.failed) == (24, 0)
+
+
+def test_wait_for_nodes_gives_a_node_time_to_join():
+    class Autoscaled:
+        def __init__(self):
+            self.looks = 0
+
+        def nodes(self):
+            self.looks += 1
+            return [Node.here()] if self.looks > 3 else []
+
+    assert choose_targets(Autoscaled(), "cpu", wait_for_nodes=60) == [probe_cpu()]
+    with pytest.raises(ms.Error, match="nothing"):
+        choose_targets(Autoscaled(), "cpu")
+
+
+def test_there_is_room_for_a_population_on_each_node(cluster):
+    with connect() as workers:
+        assert len(workers.nodes()) == workers.population_limit() == 2

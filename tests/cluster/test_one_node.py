@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import re
 import signal
 import sys
 import threading
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -171,3 +173,13 @@ def test_a_module_that_workers_cannot_import_travels_with_its_code(tmp_path, mon
     )
     monkeypatch.syspath_prepend(tmp_path)
     assert simulate(tmp_path / "db", address=None, trials=2, runner="my_runner:Mine").best_seconds == 0.25
+
+
+@pytest.mark.parametrize("page", ["tuning.md", "search.md"])
+def test_the_manuals_examples_run_as_cells_of_a_notebook(page, tmp_path, monkeypatch, capsys):
+    text = (Path(__file__).parents[2] / "docs" / page).read_text()
+    monkeypatch.chdir(tmp_path)
+    for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(re.sub(r"trials=\d+", "trials=2", example), {"__name__": "__main__"})
+    printed = capsys.readouterr().out
+    assert printed and "no working kernel" not in printed
