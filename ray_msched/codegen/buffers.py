@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from math import prod
 
-from ray_msched.codegen.values import Buffer, IndexValue, Literal, Load, Test, ValueBuilder
-from ray_msched.ir.affine import as_conditions, as_index
+from ray_msched.codegen.values import Buffer, Conditions, IndexValue, Literal, Load, Test, ValueBuilder
+from ray_msched.ir.affine import as_conditions
 from ray_msched.ir.expr import Const, Expr, Op, Read, post_order
 from ray_msched.ir.index import ZERO, Index
 from ray_msched.ir.tensor import Tensor
-from ray_msched.schedule.definition import Access
+from ray_msched.schedule.definition import Definition
 from ray_msched.schedule.region import bounds_guards
 from ray_msched.schedule.state import Box, LoopOrder, Stage, State
 
@@ -46,8 +46,9 @@ class Buffers:
 
     def add_value(self, builder: ValueBuilder, stage: Stage, value: Expr, resolve: Resolve) -> int:
         """Add an expression over the stage's axes."""
-        point = {a: resolve(i) for a, i in zip(stage.definition.all_axes, stage.point, strict=True)}
-        nodes = post_order(value)
+        definition = stage.definition
+        point = {a: resolve(i) for a, i in zip(definition.all_axes, stage.point, strict=True)}
+        nodes, tests = _evaluated_nodes(definition, value)
         always = _always_evaluated(nodes)
         done: dict[Expr, int] = {}
         failures: list[tuple[Read, int, int]] = []
@@ -55,7 +56,7 @@ class Buffers:
             if isinstance(node, Const):
                 done[node] = builder.add(Literal(node.value, node.dtype))
             elif isinstance(node, Read):
-                indices = [i and i.substitute(point) for i in Access.of(node).indices]
+                indices = [i and i.substitute(point) for i in definition.access(node).indices]
                 checked = {
                     dim: _checked(builder, done[node.args[dim]], node.tensor.shape[dim])
                     for dim, index in enumerate(indices)
@@ -64,10 +65,10 @@ class Buffers:
                 failures += [(node, dim, failed) for dim, (_, failed) in checked.items()]
                 safe = {dim: index for dim, (index, _) in checked.items()}
                 done[node] = self._load(builder, node.tensor, indices, safe, node in always, resolve)
-            elif node.dtype == "int64" and (index := as_index(node)) is not None:
-                done[node] = builder.add(IndexValue(index.substitute(point)))
-            elif node.dtype == "bool" and (conditions := as_conditions(node)) is not None:
-                done[node] = builder.add(Test(tuple(each.substitute(point) for each in conditions)))
+            elif node.dtype == "int64" and node in definition.affine:
+                done[node] = builder.add(IndexValue(definition.affine[node].substitute(point)))
+            elif node in tests:
+                done[node] = builder.add(Test(tuple(each.substitute(point) for each in tests[node])))
             else:
                 assert isinstance(node, Op)
                 done[node] = builder.apply(node.op, *(done[arg] for arg in node.args), dtype=node.dtype)
@@ -117,6 +118,25 @@ class Buffers:
         return flatten([i - offset for i, offset in zip(indices, offsets, strict=True)], writer.storage.shape)
 
 
+def _evaluated_nodes(definition: Definition, value: Expr) -> tuple[list[Expr], dict[Expr, Conditions]]:
+    """The nodes that need a value, children first, and those among them that only test indices."""
+    nodes, affine = post_order(value), definition.affine
+    from_data: set[Expr] = set()
+    for node in nodes:
+        if isinstance(node, Read) or not from_data.isdisjoint(node.args):
+            from_data.add(node)
+    needed, tests = {value}, {}
+    for node in reversed(nodes):
+        if node not in needed or (node.dtype == "int64" and node in affine):
+            continue
+        may_test = node.dtype == "bool" and node not in from_data
+        if may_test and (conditions := as_conditions(node, affine.get)) is not None:
+            tests[node] = conditions
+        else:
+            needed.update(arg for arg in node.args if not (isinstance(node, Read) and arg in affine))
+    return [node for node in nodes if node in needed], tests
+
+
 def _checked(builder: ValueBuilder, index: int, extent: int) -> tuple[int, int]:
     """An index that is safe to use, and whether the one asked for was out of range."""
     unsigned = builder.apply("cast", index, dtype="uint64")
@@ -141,7 +161,7 @@ def _picked_when(builder: ValueBuilder, nodes: list[Expr], done: dict[Expr, int]
     picked = {nodes[-1]: builder.add(Literal(True, "bool"))}
     for node in reversed(nodes):
         paths = [picked[node]] * len(node.args)
-        if _is_where(node):
+        if _is_where(node) and node.args[0] in done:
             test = done[node.args[0]]
             paths[1:] = [builder.apply("and", paths[0], arm) for arm in (test, builder.apply("not", test))]
         for arg, path in zip(node.args, paths, strict=True):

@@ -12,8 +12,9 @@ from ray_msched.codegen.passes.expand import expand_tiles
 from ray_msched.codegen.passes.interiors import specialise_interiors
 from ray_msched.codegen.passes.registers import promote_registers
 from ray_msched.codegen.passes.tails import specialise_tails
-from ray_msched.codegen.statements import Allocate, Block, For, Store, walk
-from ray_msched.codegen.values import Apply, Buffer, Load
+from ray_msched.codegen.passes.unread import drop_unread
+from ray_msched.codegen.statements import Allocate, Block, For, stores_in, walk
+from ray_msched.codegen.values import Apply, Buffer, loads_in
 from ray_msched.schedule import Schedule
 from ray_msched.schedule.state import LoopKind
 from ray_msched.target import Target
@@ -23,6 +24,7 @@ PASSES = (
     specialise_interiors,  # for the tests that tails did not settle
     expand_tiles,  # in each version the guards now fold, element by element
     promote_registers,  # needs the constant indices that expanding leaves
+    drop_unread,  # variable by variable, now that they are apart
     tighten_bounds,  # last, since the other passes learn from tests but not from bounds
 )
 
@@ -37,7 +39,7 @@ class Nest:
 
     @cached_property
     def checks_indices(self) -> bool:
-        nodes = (node for each in walk(self.body) if isinstance(each, Store) for node in each.value)
+        nodes = (node for store in stores_in(self.body) for node in store.value)
         return any(isinstance(node, Apply) and node.op == "check" for node in nodes)
 
     @cached_property
@@ -49,16 +51,16 @@ class Nest:
     def shared_buffers(self) -> list[Buffer]:
         """The buffers that it uses and does not allocate itself."""
         used: dict[Buffer, None] = {}
-        for store in walk(self.body):
-            if isinstance(store, Store):
-                used.update((node.buffer, None) for node in store.value if isinstance(node, Load))
-                used[store.buffer] = None
+        for store in stores_in(self.body):
+            used.update((load.buffer, None) for load in loads_in(store.value))
+            used[store.buffer] = None
         private = set(self.private_buffers)
         return [buffer for buffer in used if buffer not in private]
 
     @cached_property
     def private_buffers(self) -> list[Buffer]:
-        return list(dict.fromkeys(each.buffer for each in walk(self.body) if isinstance(each, Allocate)))
+        allocations = (each for each in walk(self.body) if isinstance(each, Allocate))
+        return list(dict.fromkeys(buffer for each in allocations for buffer in each.buffers))
 
 
 @dataclass(frozen=True)

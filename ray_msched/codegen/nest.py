@@ -11,7 +11,7 @@ from ray_msched.codegen.values import Buffer, Literal, Load, ValueBuilder
 from ray_msched.ir import domain
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.index import Index
-from ray_msched.schedule.definition import identity
+from ray_msched.ir.normal_form import identity
 from ray_msched.schedule.state import LoopKind, Scope, Stage
 from ray_msched.schedule.tiles import accumulator_start, strip_width
 from ray_msched.target import Target
@@ -86,7 +86,7 @@ class _Nest:
             return self._wrap(0, levels, (update,), before)
         steps = self._nest(self.loops[start:], start, levels, (update,), {}, guests=True)
         opening, closing = self._open_and_close(start, total, first)
-        tile = (*before.pop(start, ()), Allocate(total.buffer, (*opening, *steps, *closing)))
+        tile = (*before.pop(start, ()), Allocate((total.buffer,), (*opening, *steps, *closing)))
         return self._wrap(len(self.loops) - start, levels, tile, before)
 
     def _accumulator(self, start: int) -> Load:
@@ -150,10 +150,14 @@ class _Nest:
         guests: bool,
     ) -> Block:
         for level, loop in reversed(list(enumerate(loops, first_level))):
-            attached = self.state.attach_map.stages_at(loop) if guests else ()
-            for guest in sorted(attached, key=self.state.stages.index, reverse=True):
-                computed = build_nest(self.buffers, guest, self.target)
-                body = (Allocate(self.buffers.of[guest.tensor], computed + body),)
+            if guests and loop in self.state.attach_map:
+                attached = sorted(self.state.attach_map.stages_at(loop), key=self.state.stages.index)
+                computed = [
+                    each for guest in attached for each in build_nest(self.buffers, guest, self.target)
+                ]
+                body = (
+                    Allocate(tuple(self.buffers.of[guest.tensor] for guest in attached), (*computed, *body)),
+                )
             body = guarded(tuple(levels.get(level, ())), body)
             if loop.extent > 1:
                 body = (For(loop, self.kinds[loop], body, self.item),)

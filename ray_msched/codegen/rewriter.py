@@ -28,7 +28,7 @@ class Rewriter:
         if isinstance(statement, If):
             return self.branch(statement, facts, values)
         body = self.block(statement.body, facts, values)
-        return (Allocate(statement.buffer, body),) if body else ()
+        return (Allocate(statement.buffers, body),) if body else ()
 
     def loop(self, loop: For, facts: Facts, values: Values) -> Block:
         body = self.block(loop.body, facts, values)

@@ -54,9 +54,9 @@ class If:
 
 @dataclass(frozen=True, slots=True)
 class Allocate:
-    """A buffer that lives for `body`, private to the thread that runs it."""
+    """Buffers that live for `body`, private to the thread that runs it."""
 
-    buffer: Buffer
+    buffers: tuple[Buffer, ...]
     body: Block
 
 
@@ -80,6 +80,10 @@ def walk(block: Block) -> Iterator[Statement]:
             pending.extend(reversed(statement.otherwise))
         if not isinstance(statement, Store):
             pending.extend(reversed(statement.body))
+
+
+def stores_in(block: Block) -> Iterator[Store]:
+    return (statement for statement in walk(block) if isinstance(statement, Store))
 
 
 def rebuilt(block: Block, change: Callable[[Statement], Block]) -> Block:

@@ -174,6 +174,10 @@ def mapped(value: Value, change: Callable[[Node], Node]) -> Value:
     return builder.finish(builder.extend(value, change))
 
 
+def loads_in(value: Value) -> Iterator[Load]:
+    return (node for node in value if isinstance(node, Load))
+
+
 def conditions_in(value: Value) -> Iterator[Index]:
     for node in value:
         if isinstance(node, Test | Load):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.dtypes import fits, is_integer
@@ -13,32 +13,43 @@ _MAX_DIVISIONS = 64  # the algebra recurses through divisions, without sharing
 _MAX_MAGNITUDE = 2**60  # leaves room to subtract two indices in int64
 _NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 
+IndexOf = Callable[[Expr], Index | None]
+
 
 def as_index(expr: Expr) -> Index | None:
     """An integer expression over the axes' domains; None unless it is quasi-affine and never wraps."""
     if isinstance(expr, Axis):
         return Index.of(expr.domain)
-    done: dict[Expr, Index] = {}
-    for node in post_order(expr):
-        index = _translate(node, [done[arg] for arg in node.args]) if is_integer(node.dtype) else None
+    return affine_forms(post_order(expr)).get(expr)
+
+
+def affine_forms(nodes: Iterable[Expr]) -> dict[Expr, Index]:
+    """`as_index` of each node that has one, in one pass. Children come before their parents."""
+    forms: dict[Expr, Index] = {}
+    for node in nodes:
+        if not is_integer(node.dtype) or not all(arg in forms for arg in node.args):
+            continue
+        index = _translate(node, [forms[arg] for arg in node.args])
         if index is None or _division_count(index) > _MAX_DIVISIONS:
-            return None
-        if not all(fits(end, node.dtype) and abs(end) <= _MAX_MAGNITUDE for end in index.bounds()):
-            return None
-        done[node] = index
-    return done[expr]
+            continue
+        if all(fits(end, node.dtype) and abs(end) <= _MAX_MAGNITUDE for end in index.bounds()):
+            forms[node] = index
+    return forms
 
 
-def as_conditions(expr: Expr) -> tuple[Index, ...] | None:
+def as_conditions(expr: Expr, index_of: IndexOf = as_index) -> tuple[Index, ...] | None:
     """Indices that are all `>= 0` exactly where a bool expression holds; None if there are no such."""
-    found = list(_conjuncts(expr))
-    conditions = [condition for condition in found if condition is not None]
-    return tuple(dict.fromkeys(conditions)) if len(conditions) == len(found) else None
+    conditions: dict[Index, None] = {}
+    for condition in _conjuncts(expr, index_of):
+        if condition is None:
+            return None
+        conditions[condition] = None
+    return tuple(conditions)
 
 
 def implied_conditions(expr: Expr) -> Iterator[Index]:
     """Indices that are all `>= 0` wherever a bool expression holds, and perhaps elsewhere too."""
-    return (condition for condition in _conjuncts(expr) if condition is not None)
+    return (condition for condition in _conjuncts(expr, as_index) if condition is not None)
 
 
 def from_index(index: Index, axes: Mapping[IterDomain, Expr]) -> Expr:
@@ -92,7 +103,7 @@ def _division_count(index: Index) -> int:
     return sum(1 + _division_count(atom.dividend) for atom in index.terms if isinstance(atom, Division))
 
 
-def _conjuncts(expr: Expr) -> Iterator[Index | None]:
+def _conjuncts(expr: Expr, index_of: IndexOf) -> Iterator[Index | None]:
     """The parts of a conjunction, each as `index >= 0`, or None where it has no such form."""
     stack = [(expr, True)]
     seen = set()
@@ -112,9 +123,9 @@ def _conjuncts(expr: Expr) -> Iterator[Index | None]:
         elif op == "where" and isinstance(node.args[2], Const) and bool(node.args[2].value) != holds:
             stack += [(node.args[1], holds), (node.args[0], True)]
         elif op == "cast":
-            yield from _comparison("ne" if holds else "eq", as_index(node.args[0]), Index.of(0))
+            yield from _comparison("ne" if holds else "eq", index_of(node.args[0]), Index.of(0))
         elif op in _NEGATED:
-            yield from _comparison(op if holds else _NEGATED[op], *map(as_index, node.args))
+            yield from _comparison(op if holds else _NEGATED[op], *map(index_of, node.args))
         else:
             yield None
 

@@ -11,13 +11,12 @@ from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from ray_msched.ir import dtypes
-from ray_msched.ir.affine import as_conditions, as_index, from_index
+from ray_msched.ir.affine import affine_forms, as_conditions, from_index
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, Reduce, post_order
 from ray_msched.ir.index import Index
+from ray_msched.ir.normal_form import identity
 from ray_msched.ir.tensor import Tensor
 
 T = TypeVar("T")
@@ -29,24 +28,10 @@ class Access(NamedTuple):
     tensor: Tensor
     indices: tuple[Index | None, ...]
 
-    @staticmethod
-    def of(read: Read) -> Access:
-        return Access(read.tensor, tuple(as_index(index) for index in read.args))
-
     @property
     def affine_indices(self) -> tuple[Index, ...] | None:
         indices = tuple(index for index in self.indices if index is not None)
         return indices if len(indices) == len(self.indices) else None
-
-
-def identity(combiner: str, dtype: str) -> Const:
-    """The value that a reduction starts from."""
-    if dtype == "bool":
-        return Const(combiner == "min", dtype)
-    if dtypes.is_float(dtype):
-        return Const({"sum": 0.0, "max": -np.inf, "min": np.inf}[combiner], dtype)
-    limits = np.iinfo(dtypes.numpy_dtype(dtype))
-    return Const({"sum": 0, "max": int(limits.min), "min": int(limits.max)}[combiner], dtype)
 
 
 class Definition:
@@ -68,7 +53,8 @@ class Definition:
         self.all_axes = axes + reduce_axes
         self.axis_indices = tuple(Index.of(axis) for axis in self.all_axes)
         self.nodes = post_order(value)
-        self.reads = tuple(dict.fromkeys(Access.of(node) for node in self.nodes if isinstance(node, Read)))
+        self.affine = affine_forms(self.nodes)
+        self.reads = tuple(dict.fromkeys(self.access(node) for node in self.nodes if isinstance(node, Read)))
         self.sources = tuple(dict.fromkeys(access.tensor for access in self.reads))
         self._remembered: dict[Hashable, Any] = {}
 
@@ -87,6 +73,9 @@ class Definition:
             self._remembered[key] = compute(self)
         return self._remembered[key]
 
+    def access(self, read: Read) -> Access:
+        return Access(read.tensor, tuple(map(self.affine.get, read.args)))
+
     def reads_of(self, tensor: Tensor) -> list[Access]:
         return [access for access in self.reads if access.tensor is tensor]
 
@@ -97,12 +86,21 @@ class Definition:
         term = self.value
         while self.combiner and isinstance(term, Op) and term.op == "where":
             test, picked, otherwise = term.args
-            found = as_conditions(test)
+            found = as_conditions(test, self.affine.get)
             neutral = identity(self.combiner, term.dtype).value
             if found is None or not isinstance(otherwise, Const) or otherwise.value != neutral:
                 break
             conditions, term = conditions + found, picked
         return conditions, term
+
+    @cached_property
+    def index_sources(self) -> set[Tensor]:
+        """The tensors that it reads inside an index."""
+        inside: set[Expr] = set()
+        for node in reversed(self.nodes):
+            if isinstance(node, Read) or node in inside:
+                inside.update(node.args)
+        return {node.tensor for node in inside if isinstance(node, Read)}
 
     @cached_property
     def operations(self) -> tuple[Op, ...]:
@@ -128,7 +126,7 @@ class Definition:
 
         def derive(_: Definition) -> tuple[int | None, ...] | None:
             reads = self.reads_of(source)
-            if self.combiner or len(reads) != 1:
+            if self.combiner or len(reads) != 1 or None in reads[0].indices:
                 return None
             along = {index: dim for dim, index in enumerate(reads[0].indices) if source.shape[dim] > 1}
             positions = tuple(along.get(Index.of(axis)) if axis.extent > 1 else None for axis in self.axes)
@@ -144,7 +142,7 @@ class Definition:
         def replace(node: Expr) -> Expr | None:
             if isinstance(node, Axis):
                 return from_index(point[node.domain], variables)
-            if isinstance(node, Read) and (indices := Access.of(node).affine_indices) is not None:
+            if isinstance(node, Read) and (indices := self.access(node).affine_indices) is not None:
                 # Folding the indices here keeps a chain of reshapes from nesting.
                 moved = (from_index(index.substitute(point), variables) for index in indices)
                 return Read(node.tensor, tuple(moved))
@@ -163,7 +161,9 @@ class Definition:
                 for access in self.reads_of(producer.tensor)
             }
             return self._with_value(
-                self._rewritten(lambda node: values.get(Access.of(node)) if isinstance(node, Read) else None)
+                self._rewritten(
+                    lambda node: values.get(self.access(node)) if isinstance(node, Read) else None
+                )
             )
 
         return self.remember(("inline", producer), derive)

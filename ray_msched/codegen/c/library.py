@@ -68,7 +68,7 @@ class Library:
                 macro, builtin, arguments = shortcut
                 fast = f"  return ({template.returns}){builtin}{arguments};"
                 body = f"#if defined({macro}) && MS_HAS({builtin})\n{fast}\n#else\n{body}\n#endif"
-            text = f"static inline {template.returns} {function}({template.parameters}) {{\n{body}\n}}"
+            text = f"MS_HELPER {template.returns} {function}({template.parameters}) {{\n{body}\n}}"
             self._functions[function] = self._filled(text, dtype, width, active or width)
         return function
 

@@ -10,6 +10,8 @@ from ray_msched.codegen.c.stores import store_lines
 from ray_msched.codegen.memory import MemoryPlan
 from ray_msched.codegen.program import ALIGNMENT
 from ray_msched.codegen.statements import Allocate, Block, For, If, Store
+from ray_msched.codegen.values import Buffer
+from ray_msched.codegen.values import Buffer, Load
 from ray_msched.ir.index import Index
 from ray_msched.schedule.state import LoopKind
 
@@ -18,14 +20,39 @@ def indented(lines: Sequence[str]) -> list[str]:
     return [f"  {line}" for line in lines]
 
 
+def _broadcasts_into_accumulator(store: Store) -> bool:
+    """A step of a register tile that loads a scalar for all lanes.
+
+    Where windows overlap, as in a convolution, a compiler would keep such scalars from step to step, and
+    spill accumulators to make room. Loading them again is up to three times as fast.
+    """
+    loads = [node for node in store.value if isinstance(node, Load)]
+    return (
+        store.lanes is not None
+        and store.buffer.is_variable
+        and any(load.buffer is store.buffer for load in loads)
+        and any(load.index.stride(store.lanes.lane) == 0 and _steps_with_reduction(load) for load in loads)
+    )
+
+
+def _steps_with_reduction(load: Load) -> bool:
+    return any(loop.is_reduction for loop in load.index.domains)
+
+
 class LoopPrinter:
     def __init__(self, library: Library, names: Names, plan: MemoryPlan) -> None:
         self.library, self.names, self.plan = library, names, plan
 
     def block(self, block: Block) -> list[str]:
         lines = []
+        updated: set[Buffer] = set()
         for statement in block:
             if isinstance(statement, Store):
+                if _broadcasts_into_accumulator(statement):
+                    if not updated or statement.buffer in updated:
+                        lines.append("MS_RELOAD;")
+                        updated.clear()
+                    updated.add(statement.buffer)
                 lines += store_lines(statement, self.library, self.names)
             elif isinstance(statement, For):
                 lines += self._loop(statement)
@@ -63,14 +90,12 @@ class LoopPrinter:
         return [*lines, "}"]
 
     def _allocation(self, allocate: Allocate) -> list[str]:
-        buffer = allocate.buffer
+        # The buffers that the plan puts in the workspace are parameters.
+        local = [buffer for buffer in allocate.buffers if buffer not in self.plan.private]
+        return [*map(self._declaration, local), *self.block(allocate.body)]
+
+    def _declaration(self, buffer: Buffer) -> str:
         name, stored = self.names.buffer(buffer), stored_as(buffer.dtype)
-        if buffer in self.plan.private:
-            return self.block(allocate.body)  # it is a parameter, in the workspace
         if buffer.is_variable:
-            declaration = f"{self.library.type(stored, buffer.size)} {name} = {{0}};"
-        else:
-            declaration = (
-                f"{self.library.type(stored)} {name}[{buffer.size}] __attribute__((aligned({ALIGNMENT})));"
-            )
-        return [declaration, *self.block(allocate.body)]
+            return f"{self.library.type(stored, buffer.size)} {name} = {{0}};"
+        return f"{self.library.type(stored)} {name}[{buffer.size}] __attribute__((aligned({ALIGNMENT})));"

@@ -18,6 +18,7 @@ _PRELUDE = """\
 #ifndef MS_ENTRY
 #define MS_ENTRY
 #endif
+#define MS_HELPER static inline __attribute__((always_inline))
 #ifdef __has_builtin
 #define MS_HAS(builtin) __has_builtin(builtin)
 #else
@@ -27,8 +28,10 @@ _PRELUDE = """\
 #define MS_SHUFFLE(mask, x, ...) __builtin_shufflevector(x, x, __VA_ARGS__)
 #else
 #define MS_SHUFFLE(mask, x, ...) __builtin_shuffle(x, (mask){__VA_ARGS__})
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized" /* it cannot match a tile's guards to its reader's */
 #endif
-#pragma GCC diagnostic ignored "-Wpsabi" /* vectors pass only between static functions */"""
+#define MS_RELOAD __asm__ volatile("" ::: "memory")
+#pragma GCC diagnostic ignored "-Wpsabi" /* vectors pass only to helpers, which are inlined */"""
 
 _OPENMP = """\
 #ifdef _OPENMP

@@ -68,7 +68,8 @@ class Names:
         # C's division truncates, so the dividend is first lifted above zero.
         lift = max(0, -(atom.dividend.bounds()[0] // atom.divisor))
         dividend = self.index(atom.dividend + lift * atom.divisor)
-        text = f"{dividend if dividend.isidentifier() else f'({dividend})'} {'%' if atom.remainder else '/'} {atom.divisor}"
+        dividend = dividend if dividend.isidentifier() else f"({dividend})"
+        text = f"{dividend} {'%' if atom.remainder else '/'} {atom.divisor}"
         if lift and not atom.remainder:
             text += f" - {lift}"
         depth = max(self._atom(loop)[0] for loop in atom.dividend.domains)

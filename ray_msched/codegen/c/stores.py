@@ -22,7 +22,7 @@ from ray_msched.codegen.values import (
 )
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.index import Index
-from ray_msched.schedule.definition import identity
+from ray_msched.ir.normal_form import identity
 
 _LONGEST_INLINE = 160
 
@@ -82,15 +82,14 @@ class _StorePrinter:
     def _test(self, conditions: Conditions) -> Operand:
         if not self._varies(conditions):
             return Operand(f"({self.names.conditions(conditions)})", "bool")
-        masks = []
-        for condition in conditions:
-            stride = condition.stride(self.lane)
-            if stride is None or max(map(abs, condition.bounds())) >= 2**30:
-                masks.append(self._gather("int32", lambda i, c=condition: f"-({self._index(c, i)} >= 0)"))  # type: ignore[misc]
-            else:
-                steps = self._gather("int32", lambda i, stride=stride: str(-i * stride))  # type: ignore[misc]
-                masks.append(f"({steps} <= (int32_t)({self._index(condition, 0)}))")
-        return Operand(f"({' & '.join(masks)})", "bool", True)
+        return Operand(f"({' & '.join(map(self._mask, conditions))})", "bool", True)
+
+    def _mask(self, condition: Index) -> str:
+        stride = condition.stride(self.lane)
+        if stride is None or max(map(abs, condition.bounds())) >= 2**30:
+            return self._gather("int32", lambda lane: f"-({self._index(condition, lane)} >= 0)")
+        steps = self._gather("int32", lambda lane: str(-lane * stride))
+        return f"({steps} <= (int32_t)({self._index(condition, 0)}))"
 
     def _load(self, load: Load, offsets: Sequence[Operand]) -> Operand:
         stored, active = stored_as(load.dtype), self.lane.extent

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ray_msched.ir.promotion import MATHS
+
 
 class Template(NamedTuple):
     parameters: str
@@ -25,10 +27,7 @@ def _binary(body: str) -> Template:
 
 # NumPy's results, where C's differ or are undefined. `$F` is the suffix of a maths builtin.
 SCALAR_FLOAT = {
-    **{
-        name: _unary(f"return __builtin_{name}$F(x);")
-        for name in "floor exp log sqrt sin cos tanh erf".split()
-    },  # noqa: SIM905
+    **{name: _unary(f"return __builtin_{name}$F(x);") for name in ("floor", *MATHS)},
     "abs": _unary("return __builtin_fabs$F(x);"),
     "round": _unary("return __builtin_rint$F(x);"),
     "pow": _binary("return __builtin_pow$F(a, b);"),
@@ -172,7 +171,8 @@ NARROW_FLOAT64 = Template(
     "$T x",
     """
     union { float value; uint32_t bits; } near = {(float)x};
-    if (near.value != x && x == x) near.bits = (near.bits - (__builtin_fabs(near.value) > __builtin_fabs(x))) | 1;
+    if (near.value != x && x == x)
+      near.bits = (near.bits - (__builtin_fabs(near.value) > __builtin_fabs(x))) | 1;
     return near.value;""",
     "float",
 )

@@ -49,7 +49,7 @@ class _Interiors(Rewriter):
 
 def _is_tile(statement: Statement) -> bool:
     if isinstance(statement, Allocate):
-        return statement.buffer.kind == "acc"
+        return statement.buffers[0].kind == "acc"
     return isinstance(statement, For) and statement.kind is LoopKind.VECTORIZED
 
 

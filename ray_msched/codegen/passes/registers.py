@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import pairwise
 
-from ray_msched.codegen.statements import Allocate, Block, Lanes, Statement, Store, rebuilt, walk
-from ray_msched.codegen.values import Buffer, Load, Node, ValueBuilder
+from ray_msched.codegen.statements import Allocate, Block, Lanes, Statement, Store, rebuilt, stores_in
+from ray_msched.codegen.values import Buffer, Load, Node, ValueBuilder, loads_in
 from ray_msched.ir.index import Index
 from ray_msched.schedule.state import Scope
 from ray_msched.schedule.tiles import MAX_ACCUMULATORS
@@ -21,63 +21,64 @@ def promote_registers(block: Block, target: Target) -> Block:
 
 
 def _promoted(statement: Statement) -> Block:
-    if not isinstance(statement, Allocate) or statement.buffer.scope is not Scope.REGISTER:
+    if not isinstance(statement, Allocate) or not (active := _active_lanes(statement)):
         return (statement,)
-    buffer = statement.buffer
-    active = _active_lanes(buffer, statement.body)
-    if active is None or len(active) > MAX_ACCUMULATORS:
-        return (statement,)
-    slots = sorted(active)
-    if any(slot[0] + active[slot] > following[0] for slot, following in pairwise(slots)):
-        return (statement,)
-    variables = {slot: Buffer(buffer.kind, buffer.dtype, slot[1], Scope.REGISTER, True) for slot in slots}
+    variables = {
+        buffer: {
+            slot: Buffer(buffer.kind, buffer.dtype, slot[1], Scope.REGISTER, True) for slot in sorted(slots)
+        }
+        for buffer, slots in active.items()
+    }
 
     def rewrite(store: Statement) -> Block:
         if not isinstance(store, Store):
             return (store,)
 
-        def variable(index: Index) -> tuple[Buffer, Index]:
+        def variable(buffer: Buffer, index: Index) -> tuple[Buffer, Index]:
             slot = _slot(index, store.lanes)
             assert slot is not None
-            return variables[slot], Index(index.terms)
+            return variables[buffer][slot], Index(index.terms)
 
         def change(node: Node) -> Node:
-            if isinstance(node, Load) and node.buffer is buffer:
-                return Load(*variable(node.index), node.conditions)
+            if isinstance(node, Load) and node.buffer in variables:
+                return Load(*variable(node.buffer, node.index))
             return node
 
         builder = ValueBuilder()
         result = builder.extend(store.value, change)
-        if store.buffer is not buffer:
+        if store.buffer not in variables:
             return (replace(store, value=builder.finish(result)),)
-        target, index = variable(store.index)
+        target, index = variable(store.buffer, store.index)
         slot = _slot(store.index, store.lanes)
-        if store.lanes and slot and store.lanes.lane.extent < active[slot]:
+        if store.lanes and slot and store.lanes.lane.extent < active[store.buffer][slot]:
             result = builder.apply("blend", result, builder.add(Load(target, index)))
         return (replace(store, buffer=target, index=index, value=builder.finish(result)),)
 
-    body = rebuilt(statement.body, rewrite)
-    for slot in reversed(slots):
-        body = (Allocate(variables[slot], body),)
-    return body
+    buffers: list[Buffer] = []
+    for buffer in statement.buffers:
+        buffers += variables[buffer].values() if buffer in variables else [buffer]
+    return (Allocate(tuple(buffers), rebuilt(statement.body, rewrite)),)
 
 
-def _active_lanes(buffer: Buffer, body: Block) -> dict[Slot, int] | None:
-    """The most lanes that are used of each slot; None if some access is to no fixed slot."""
-    active: dict[Slot, int] = {}
-    for store in walk(body):
-        if not isinstance(store, Store):
-            continue
-        loads = [node for node in store.value if isinstance(node, Load) and node.buffer is buffer]
-        if any(load.args or load.conditions for load in loads):
-            return None
-        for index in [load.index for load in loads] + [store.index] * (store.buffer is buffer):
-            slot = _slot(index, store.lanes)
-            if slot is None:
-                return None
-            used = store.lanes.lane.extent if store.lanes and index.terms else 1
-            active[slot] = max(active.get(slot, 0), used)
-    return active
+def _active_lanes(allocate: Allocate) -> dict[Buffer, dict[Slot, int]]:
+    """For each buffer that is accessed in fixed, separate slots, the most lanes that are used of each."""
+    active: dict[Buffer, dict[Slot, int]] = {b: {} for b in allocate.buffers if b.scope is Scope.REGISTER}
+    for store in stores_in(allocate.body) if active else ():
+        for access in (*loads_in(store.value), Load(store.buffer, store.index)):
+            if access.buffer not in active:
+                continue
+            slots, slot = active[access.buffer], _slot(access.index, store.lanes)
+            if slot is None or access.args or access.conditions:
+                del active[access.buffer]
+            else:
+                used = store.lanes.lane.extent if store.lanes and access.index.terms else 1
+                slots[slot] = max(slots.get(slot, 0), used)
+    return {
+        buffer: slots
+        for buffer, slots in active.items()
+        if len(slots) <= MAX_ACCUMULATORS
+        and all(slot[0] + slots[slot] <= following[0] for slot, following in pairwise(sorted(slots)))
+    }
 
 
 def _slot(index: Index, lanes: Lanes | None) -> Slot | None:

@@ -12,6 +12,7 @@ from ray_msched.schedule.region import bounds_guards, region_read
 from ray_msched.schedule.state import LoopKind, LoopOrder, Stage, State
 
 _MAX_INLINED_NODES = 20_000
+_MAX_NESTED_STAGES = 24  # lowering recurses through them
 
 
 class Location(IntEnum):
@@ -30,6 +31,11 @@ def compute_at(state: State, stage: Stage, loop: IterDomain | Location) -> None:
     if state.kind(loop) is LoopKind.VECTORIZED:
         raise IllegalStep(f"cannot compute {stage} under {loop}: that loop is vectorised.")
     owner = state.owner(loop)
+    if len({state.owner(outer) for outer in state.loops_through(loop)}) >= _MAX_NESTED_STAGES:
+        raise IllegalStep(
+            f"cannot compute {stage} under {loop}: stages nest at most {_MAX_NESTED_STAGES} deep. "
+            "Choose a loop further out."
+        )
     for consumer in state.consumers(stage):
         if consumer is not owner and loop not in state.outer_loops(consumer):
             raise IllegalStep(
@@ -101,13 +107,23 @@ def require_inlinable(state: State, stage: Stage) -> None:
     if stage.is_reduction:
         raise IllegalStep(f"cannot inline {stage}: it is a reduction. Use compute_at.")
     for consumer in state.consumers(stage):
-        reads = consumer.definition.reads_of(stage.tensor)
-        if any(access.affine_indices is None for access in reads):
-            raise IllegalStep(
-                f"cannot inline {stage}: {consumer} reads it at an index that must be checked as it runs."
-            )
-        if len(reads) * len(stage.definition.nodes) + len(consumer.definition.nodes) > _MAX_INLINED_NODES:
-            raise IllegalStep(f"cannot inline {stage}: {consumer} would exceed {_MAX_INLINED_NODES} nodes.")
+        _require_absorbable(stage, consumer)
+
+
+def _require_absorbable(stage: Stage, consumer: Stage) -> None:
+    reads = consumer.definition.reads_of(stage.tensor)
+    if any(access.affine_indices is None for access in reads):
+        raise IllegalStep(
+            f"cannot inline {stage}: {consumer} reads it at an index that must be checked as it runs."
+        )
+    # An index is checked while it reads a tensor; without a read it would pass for one that was proved.
+    if not stage.definition.sources and stage.tensor in consumer.definition.index_sources:
+        raise IllegalStep(
+            f"cannot inline {stage}: {consumer} uses it in an index, which must be checked as it runs. "
+            "Use compute_at."
+        )
+    if len(reads) * len(stage.definition.nodes) + len(consumer.definition.nodes) > _MAX_INLINED_NODES:
+        raise IllegalStep(f"cannot inline {stage}: {consumer} would exceed {_MAX_INLINED_NODES} nodes.")
 
 
 def reverse_compute_inline(state: State, stage: Stage) -> None:
@@ -121,6 +137,7 @@ def reverse_compute_inline(state: State, stage: Stage) -> None:
         )
     producer = producers[0]
     positions = _matching_axes(state, stage, producer, "inline")
+    _require_absorbable(producer, stage)
     state.redefine(stage, stage.definition.inlining(producer.definition))
     stage.point, stage.guards = _permuted(producer, positions), producer.guards
     stage.is_transformed = producer.is_transformed or stage.is_transformed

@@ -7,8 +7,9 @@ from ray_msched.ir.affine import from_index
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.expr import Axis, Const, Op, Read
 from ray_msched.ir.index import Index
+from ray_msched.ir.normal_form import identity
 from ray_msched.ir.tensor import Tensor
-from ray_msched.schedule.definition import Definition, identity
+from ray_msched.schedule.definition import Definition
 from ray_msched.schedule.primitives import checks
 from ray_msched.schedule.state import Stage, State
 

@@ -1,0 +1,28 @@
+"""Compare random schedules of random computations with the reference: `python -m tests.fuzz`."""
+
+import argparse
+import sys
+
+from ray_msched.target import resolve_target
+from tests.fuzz.campaign import run_campaign
+
+_ENOUGH_TO_USE_ALL = 100
+
+parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
+parser.add_argument("--programs", type=int, default=300)
+parser.add_argument("--seed", type=int, default=0, help="the first program's; the next has one more")
+parser.add_argument("--sanitize", action="store_true", help="addresses and undefined behaviour")
+parser.add_argument("--compiler", default="gcc")
+parser.add_argument("--target", help="an instruction set; another architecture's runs under qemu-user")
+options = parser.parse_args()
+
+isa = options.target and resolve_target(f"cpu:{options.target.removeprefix('cpu:')}").isa
+report = run_campaign(options.seed, options.programs, isa, options.compiler, options.sanitize)
+for failure in report.failures:
+    print(failure, end="\n\n")
+print("accepted:", ", ".join(f"{kind} {count}" for kind, count in sorted(report.uses.items())))
+unused = report.unused if report.programs >= _ENOUGH_TO_USE_ALL else []
+if unused:
+    print("never accepted:", ", ".join(unused))
+print(f"{report.programs} programs, {len(report.failures)} failed")
+sys.exit(1 if report.failures or unused else 0)

@@ -1,0 +1,141 @@
+"""Makes programs from seeds, runs them in batches, and compares them with the reference."""
+
+import json
+import traceback
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import count
+from random import Random
+
+from ray_msched import Error
+from ray_msched.codegen import generate
+from ray_msched.ir.reference import expect
+from ray_msched.schedule import Schedule, Trace
+from ray_msched.schedule.instruction import KINDS
+from ray_msched.target import Target, probe_cpu
+from tests.fuzz.dags import random_case
+from tests.fuzz.schedules import from_primitives, from_space
+from tests.fuzz.standalone import Executable, Failure, Toolchain
+
+BATCH = 12
+_PER_DAG = 3  # programs that share a DAG and its reference; the last comes from the default space
+_USUAL_SOURCE_BYTES = 7000  # most longer programs are drawn again, since they would take nearly all the time
+_X86 = ("x86-64-v3", "x86-64-v2", "x86-64-v3", "x86-64", "x86-64-v4")
+
+
+@dataclass
+class Report:
+    programs: int = 0
+    uses: Counter = field(default_factory=Counter)
+    failures: list = field(default_factory=list)
+
+    @property
+    def unused(self):
+        return [kind for kind in KINDS if not self.uses[kind]]
+
+
+class Case:
+    """All of it follows from the seed and the instruction set."""
+
+    def __init__(self, seed, isa):
+        self.seed, self.isa = seed, isa
+        self.dag = self.sch = None
+
+    def prepare(self, references):
+        family = self.seed // _PER_DAG
+        if family not in references:
+            dag, inputs = random_case(Random(family))
+            references[family] = dag, inputs, _expected(dag, inputs)
+        self.dag, self.inputs, self.expected = references[family]
+        rng = Random(f"schedule {self.seed}")
+        self.target = Target(isa=self.isa, threads=rng.randint(1, 3))
+        is_sampled = self.seed % _PER_DAG == _PER_DAG - 1
+        allowed = _USUAL_SOURCE_BYTES * (8 if rng.random() < 0.04 else 1)
+        for attempt in count():
+            self.sch = (
+                from_space(self.dag, self.target, rng) if is_sampled else from_primitives(self.dag, rng)
+            )
+            self.program = generate(self.sch, self.target)
+            if len(self.program.source) < allowed * 1.5**attempt:
+                break
+        if generate(_replayed(self.sch), self.target).source != self.program.source:
+            raise Failure("its trace replays to another source")
+
+    def check(self, executable, number):
+        # All ones is a NaN, which spreads; the other poison shows where a NaN or -1 would be right.
+        poison = (0xFF, 0xFF, 0x5B)[self.seed // _PER_DAG % 3]
+        status, outputs = executable.run(number, self.inputs, self.target.threads, poison)
+        if self.expected is None:
+            if not status:
+                raise Failure("an index out of range was not reported")
+            return
+        if status:
+            raise Failure(f"every index is in range, yet: {self.program.index_errors[status - 1]}")
+        for expected, output in zip(self.expected, outputs, strict=True):
+            if mismatch := expected.mismatch(output):
+                raise Failure(mismatch)
+
+    def describe(self, error):
+        cause = str(error) if isinstance(error, Failure) else "".join(traceback.format_exception(error))
+        parts = [f"FAILED: --seed {self.seed} --programs 1 --target {self.isa}", cause, self.dag]
+        parts += [self.sch.trace.simplified(), self.sch] if self.sch else []
+        return "\n\n".join(map(str, parts))
+
+
+def run_campaign(seed, programs, isa=None, compiler="gcc", sanitize=False):
+    """Programs `seed`, `seed + 1` and so on. Without `isa`, batches take the x86 sets in turn."""
+    report = Report()
+    turns = _X86 if probe_cpu().architecture == "x86_64" else (probe_cpu().isa,)
+    for start in range(seed, seed + programs, BATCH):
+        toolchain = Toolchain(isa or turns[start // BATCH % len(turns)], compiler, sanitize)
+        cases, references = [], {}
+        for each in range(start, min(start + BATCH, seed + programs)):
+            case = Case(each, toolchain.isa)
+            report.programs += 1
+            try:
+                case.prepare(references)
+            except Exception as error:
+                report.failures.append(case.describe(error))
+                continue
+            report.uses.update(step.kind for step in case.sch.trace.simplified().instructions)
+            cases.append(case)
+        _run_batch(cases, toolchain, report)
+    return report
+
+
+def _run_batch(cases, toolchain, report):
+    if not cases:
+        return
+    try:
+        with Executable([case.program for case in cases], toolchain) as executable:
+            for number, case in enumerate(cases):
+                try:
+                    case.check(executable, number)
+                except Failure as error:
+                    report.failures.append(case.describe(error))
+    except Failure as error:
+        if len(cases) == 1:
+            report.failures.append(cases[0].describe(error))
+        else:
+            _run_batch(cases[: len(cases) // 2], toolchain, report)
+            _run_batch(cases[len(cases) // 2 :], toolchain, report)
+
+
+def _expected(dag, inputs):
+    """None if an index is out of range."""
+    try:
+        return expect(dag, inputs)
+    except Error as error:
+        if not str(error).startswith("gathered reads"):
+            raise
+        return None
+
+
+def _replayed(sch):
+    """The same schedule by way of its JSON, and then of its Python."""
+    loaded, retyped = Schedule(sch.dag), Schedule(sch.dag)
+    Trace.from_json(json.loads(json.dumps(sch.trace.as_json()))).apply_to_schedule(loaded)
+    exec(loaded.trace.as_python(), {"sch": retyped})
+    if not str(sch) == str(loaded) == str(retyped) or sch.fingerprint() != retyped.fingerprint():
+        raise Failure("its trace replays to another loop nest")
+    return retyped

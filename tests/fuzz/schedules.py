@@ -1,0 +1,193 @@
+"""Random schedules: any sequence of primitives, and the default space's own samples and mutations."""
+
+from math import prod
+
+from ray_msched.schedule import IllegalStep, Schedule
+from ray_msched.schedule.state import LoopKind
+from ray_msched.space import TuneContext
+from tests.fuzz.standalone import Failure
+
+_FACTORS = (1, 2, 2, 3, 3, 4, 4, 5, 7, 8, 8, 12, 16, 17, 24)
+_MAX_WORK = 1_000_000  # stores run; recomputing under inner loops multiplies them
+_MAX_COPIES = 16  # keeps each compile short
+
+
+def from_space(dag, target, rng):
+    context = TuneContext(dag, target, seed=rng.getrandbits(32))
+    sch = context.sample() or context.sample() or Schedule(dag)
+    for _ in range(rng.choice((0, 0, 1, 3))):
+        if mutated := context.mutate(sch.trace):
+            sch = mutated[0]
+    if raised := [error for error in context.errors.values() if "IllegalStep" not in error]:
+        raise Failure("\n".join(raised))
+    return sch
+
+
+def from_primitives(dag, rng):
+    while True:
+        sch = _Walk(dag, rng).run()
+        state = sch.state
+        if all(
+            prod(each.extent for each in state.outer_loops(s) + s.loops) < _MAX_WORK for s in state.stages
+        ):
+            return sch
+
+
+class _Walk:
+    """Visits consumers first, in an order that lets most steps succeed, and strays from it at random."""
+
+    def __init__(self, dag, rng):
+        self.rng = rng
+        self.sch = Schedule(dag, rng.getrandbits(32))
+        self.state = self.sch.state
+        self.plan = (
+            (self.compute_inline, 0.2),
+            (self.compute_at, 0.55),
+            (self.rewrite_layout, 0.25),
+            (self.cache_write, 0.15),
+            (self.cache_read, 0.25),
+            (self.fuse, 0.2),
+            (self.split, 0.6),
+            (self.split, 0.4),
+            (self.reorder, 0.6),
+            (self.rfactor, 0.15),
+            (self.fuse, 0.25),
+            (self.split, 0.2),
+            (self.decompose_reduction, 0.25),
+            (self.parallel, 0.4),
+            (self.vectorize, 0.65),
+            (self.unroll, 0.5),
+            (self.unroll, 0.2),
+            (self.reverse_compute_inline, 0.25),
+            (self.reverse_compute_at, 0.7),
+            (self.annotate, 0.03),
+        )
+
+    def run(self):
+        rng, visited = self.rng, set()
+        deferred = {stage for stage in self.state.stages[1:] if not stage.is_reduction and rng.random() < 0.3}
+        while len(visited) < 12 and (left := [s for s in self.state.stages if s not in visited]):
+            stage = next((s for s in reversed(left) if s not in deferred), left[-1])
+            visited.add(stage)
+            for step, chance in self.plan:
+                if rng.random() < chance and not stage.is_inlined:
+                    self.attempt(step, stage)
+                if rng.random() < 0.04:
+                    self.attempt(rng.choice(self.plan)[0], rng.choice(self.state.created))
+        return self.sch
+
+    def attempt(self, step, stage):
+        before = self.snapshot()
+        try:
+            step(self.sch.get_stage(stage))
+        except IllegalStep as refusal:
+            if self.snapshot() != before:
+                raise Failure(f"a refused step changed the schedule: {refusal}") from None
+
+    def snapshot(self):
+        state = self.state
+        fields = [
+            (s.definition, *s.loops, s.point, s.guards, s.storage, s.scope, s.init_loop, s.is_transformed)
+            for s in state.stages
+        ]
+        places = [state.attach_map.loop_of(stage) for stage in state.stages]
+        return fields, places, dict(state.uses), dict(state.kinds), dict(state.owners)
+
+    def loop(self, stage):
+        loops = self.sch.get_loops(stage)
+        if not loops:
+            raise IllegalStep("it has no loops")
+        return self.rng.choice(loops)
+
+    def split(self, stage):
+        rng, sch, loop = self.rng, self.sch, self.loop(stage)
+        n, extent = rng.choice((2, 2, 2, 3)), sch.get(loop).extent
+        factors = rng.choice(
+            (
+                lambda: [None, *rng.choices(_FACTORS, k=n - 1)],
+                lambda: [None, sch.sample_categorical(rng.sample(_FACTORS, 3))],
+                lambda: [rng.randint(1, 4), None],
+                lambda: sch.sample_tile(loop, n),
+                lambda: sch.sample_perfect_tile(loop, n, rng.choice((None, 8))),
+                lambda: sch.sample_partitioned_tile(loop, n, 1, 2 - extent % 2),
+            )
+        )()
+        sch.split(loop, factors)
+
+    def fuse(self, stage):
+        loops = self.sch.get_loops(stage)
+        start = self.rng.randrange(max(len(loops) - 1, 1))
+        self.sch.fuse(*loops[start : start + self.rng.choice((2, 2, 3))])
+
+    def reorder(self, stage):
+        rng, sch = self.rng, self.sch
+        loops = sch.get_loops(stage)
+        if rng.random() < 0.5:
+            sch.reorder(*sch.sample_order([loop for loop in loops if rng.random() < 0.85]))
+        else:  # a register tile: some spatial loops inside the reduction loops
+            sch.reorder(*sorted(loops, key=lambda x: 1 if sch.get(x).is_reduction else rng.choice((0, 2))))
+
+    def parallel(self, stage):
+        self.sch.parallel(self.likely(stage, 0))
+
+    def vectorize(self, stage):
+        self.sch.vectorize(self.likely(stage, -1))
+
+    def likely(self, stage, position):
+        anywhere = self.loop(stage)
+        return anywhere if self.rng.random() < 0.1 else self.sch.get_loops(stage)[position]
+
+    def unroll(self, stage):
+        sch, state = self.sch, self.state
+        serial = [loop for loop in sch.get_loops(stage) if sch.get(loop) not in state.kinds]
+        loop = serial[-1] if serial and self.rng.random() < 0.7 else self.loop(stage)
+        copies = prod(each.extent for each, kind in state.kinds.items() if kind is LoopKind.UNROLLED)
+        if copies * sch.get(loop).extent <= _MAX_COPIES:
+            sch.unroll(loop)
+
+    def compute_at(self, stage):
+        rng, sch, state = self.rng, self.sch, self.state
+        if rng.random() < 0.3:
+            return sch.compute_at(stage, sch.sample_compute_location(stage))
+        host = rng.choice(state.consumers(sch.get(stage)) or state.stages)
+        if rng.random() < 0.4:
+            host = state.root_of(host)
+        return sch.compute_at(stage, self.loop(sch.get_stage(host)))
+
+    def reverse_compute_at(self, producer):
+        loop = self.loop(producer) if self.rng.random() < 0.7 else self.likely(producer, 0)
+        self.sch.reverse_compute_at(self.consumer(producer), loop)
+
+    def reverse_compute_inline(self, producer):
+        self.sch.reverse_compute_inline(self.consumer(producer))
+
+    def consumer(self, stage):
+        return self.sch.get_stage(
+            self.rng.choice(self.state.consumers(self.sch.get(stage)) or self.state.stages)
+        )
+
+    def compute_inline(self, stage):
+        self.sch.compute_inline(stage)
+
+    def cache_read(self, stage):
+        count = len(self.sch.get(stage).definition.sources)
+        self.sch.cache_read(stage, self.rng.randrange(max(count, 1)), self.scope())
+
+    def cache_write(self, stage):
+        self.sch.cache_write(stage, self.scope())
+
+    def scope(self):
+        return self.rng.choice(("register", "register", "stack", "global"))
+
+    def rewrite_layout(self, stage):
+        self.sch.rewrite_layout(stage)
+
+    def rfactor(self, stage):
+        loops = [loop for loop in self.sch.get_loops(stage) if self.sch.get(loop).is_reduction]
+        self.sch.rfactor(self.rng.choice(loops) if loops else self.loop(stage))
+
+    def decompose_reduction(self, stage):
+        self.sch.decompose_reduction(stage, self.loop(stage))
+
+    def annotate(self, stage):
+        self.sch.annotate(stage, self.rng.choice((4, "l0", 'a "note"\n')), key="note")

@@ -1,0 +1,122 @@
+"""Many programs in one executable, which can be sanitized or emulated, and whose crash harms nobody."""
+
+import functools
+import os
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from ray_msched.ir.dtypes import itemsize, numpy_dtype
+from ray_msched.runtime import kernel_flags
+from ray_msched.target import Target, can_run, probe_cpu
+
+_ENVIRONMENT = {"OMP_WAIT_POLICY": "passive", "ASAN_OPTIONS": "detect_leaks=0"}
+# A float that does not fit an integer type gives an unspecified value, as it does in NumPy.
+_SANITIZERS = [
+    "-fsanitize=address,undefined",
+    "-fno-sanitize=float-cast-overflow",
+    "-fno-sanitize-recover=all",
+]
+
+
+class Failure(AssertionError):
+    pass
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """Source for an instruction set that this processor lacks is portable, so it is built for this one."""
+
+    isa: str
+    compiler: str = "gcc"
+    sanitize: bool = False
+
+    @property
+    def is_emulated(self):
+        return Target(isa=self.isa).architecture != probe_cpu().architecture
+
+    def command(self):
+        architecture = Target(isa=self.isa).architecture
+        isa = self.isa if self.is_emulated or can_run(Target(isa=self.isa)) else probe_cpu().isa
+        flags = [*kernel_flags(isa, openmp=True), "-pipe", "-Wall", "-Wextra", "-Werror"]
+        if self.is_emulated:
+            return [f"{architecture}-linux-gnu-gcc", *flags]
+        if self.sanitize:  # unoptimised, every access that the source makes is checked
+            return [
+                self.compiler,
+                *flags,
+                *_SANITIZERS,
+                "-DSANITIZED",
+                "-O0",
+                "-ftrivial-auto-var-init=pattern",
+            ]
+        return [self.compiler, *flags]
+
+    def launcher(self):
+        architecture = Target(isa=self.isa).architecture
+        return [f"qemu-{architecture}", "-L", f"/usr/{architecture}-linux-gnu"] if self.is_emulated else []
+
+
+def _call(command, data=b"", timeout=120):
+    try:
+        done = subprocess.run(
+            command, input=data, capture_output=True, timeout=timeout, env=os.environ | _ENVIRONMENT
+        )
+    except subprocess.TimeoutExpired:
+        raise Failure(f"{command[0]} did not finish in {timeout} s") from None
+    if done.returncode:
+        raise Failure(f"{command[0]} exited with {done.returncode}:\n{done.stderr.decode()[:1500]}")
+    return done.stdout
+
+
+@functools.cache
+def _driver(toolchain):
+    with tempfile.TemporaryDirectory() as folder:
+        compiled = Path(folder, "driver.o")
+        _call([*toolchain.command(), "-c", str(Path(__file__).with_name("driver.c")), "-o", str(compiled)])
+        return compiled.read_bytes()
+
+
+class Executable:
+    """Compiles, with warnings as errors. Use it as a context manager."""
+
+    def __init__(self, programs, toolchain):
+        self.programs, self.toolchain = programs, toolchain
+        sources = [program.source.replace("ms_", f"p{n}_") for n, program in enumerate(programs)]
+        table = ", ".join(f"{{p{n}_pack, p{n}_run}}" for n in range(len(programs)))
+        sources.append(f"int (*const entries[][2])(void *const *, void *, void *, int) = {{{table}}};")
+        self.source = "\n".join(sources)
+
+    def __enter__(self):
+        self._folder = tempfile.TemporaryDirectory()
+        driver, self._path = Path(self._folder.name, "driver.o"), Path(self._folder.name, "programs")
+        driver.write_bytes(_driver(self.toolchain))
+        try:
+            command = [*self.toolchain.command(), str(driver), "-x", "c", "-", "-o", str(self._path), "-lm"]
+            _call(command, self.source.encode())
+        except Failure:
+            self._folder.cleanup()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._folder.cleanup()
+
+    def run(self, number, inputs, threads=1, poison=0xFF):
+        """The status and the outputs. Bools come as the bytes that were stored."""
+        program = self.programs[number]
+        sizes = [prod(a.shape) * itemsize(a.dtype) for a in program.inputs + program.outputs]
+        header = [len(inputs), len(program.outputs), *sizes, program.packed_bytes, program.workspace_bytes]
+        job = b"".join(array.tobytes() for array in [np.array(header, np.uint64), *inputs])
+        command = [*self.toolchain.launcher(), str(self._path), str(number), str(threads), str(poison)]
+        results = _call(command, job, timeout=60)
+        offset, outputs = 4, []
+        for output, size in zip(program.outputs, sizes[len(inputs) :], strict=True):
+            dtype = numpy_dtype("uint8" if output.dtype == "bool" else output.dtype)
+            outputs.append(np.frombuffer(results[offset : offset + size], dtype).reshape(output.shape))
+            offset += size
+        return int.from_bytes(results[:4], "little"), outputs
