@@ -75,10 +75,10 @@ class Caller:
         threads: int | None = None,
     ) -> None:
         program = self.program = artifact.program
-        self.threads = threads or usable_threads(artifact)
         self.idle_scratch: list[np.ndarray] = []
         self.packed: np.ndarray | None = None
         self._library, self._allocate = Library(artifact), allocate
+        self.threads = threads or usable_threads(artifact, self._library.places)
         pack = self._library.pack if program.packed_bytes else None
         is_complete = all(i in constants for i, input_ in enumerate(program.inputs) if input_.constant)
         if pack and is_complete:
@@ -143,9 +143,12 @@ class Caller:
         return [self._library.caller.ms_function(owner, addresses) for addresses in (0, 1)]
 
 
-def usable_threads(artifact: Artifact) -> int:
-    """More threads than processors would spin against each other."""
-    return min(artifact.program.target.threads, available_cpus()) if artifact.openmp else 1
+def usable_threads(artifact: Artifact, places: int = 0) -> int:
+    """More threads than processors would spin against each other.
+
+    Under OMP_PROC_BIND the calling thread is pinned to one of OpenMP's `places`, and its affinity misleads.
+    """
+    return min(artifact.program.target.threads, max(available_cpus(), places)) if artifact.openmp else 1
 
 
 def _slot(argument: Argument, is_bound: bool, array: np.ndarray | None) -> _Slot:

@@ -91,7 +91,7 @@ def _in_fork(trial: Trial, fixture: Fixture) -> Measurement:
         outcome = pickle.loads(report)
         if isinstance(outcome, Error):
             raise outcome
-        return outcome
+        return outcome[0] if trial.cold else fixture.yardstick.correct(trial.artifact, *outcome)
     if code == -signal.SIGALRM:
         return Measurement("timeout", error=f"One call of the kernel took more than {trial.timeout:.3g} s.")
     cause = f"{signal.Signals(-code).name} ({signal.strsignal(-code)})" if code < 0 else f"exit status {code}"
@@ -106,13 +106,13 @@ def _be_the_trial(trial: Trial, fixture: Fixture, writer: int) -> NoReturn:
         caller.forked.value = 0  # the keeper has no OpenMP threads to lose
         # Unbound, a new thread often starts on its parent's core, and the two spin against each other.
         os.environ.update(OMP_PROC_BIND="spread", OMP_PLACES="cores")
-        outcome: Measurement | Error
+        outcome: tuple[Measurement, float | None] | Error
         try:
             outcome = run_trial(trial, fixture)
         except Error as error:
             outcome = Error(str(error))
         except Exception as error:  # out of memory, or the kernel damaged the interpreter's
-            outcome = Measurement("crashed", error=f"{type(error).__name__}: {error}")
+            outcome = Measurement("crashed", error=f"{type(error).__name__}: {error}"), None
         with open(writer, "wb") as pipe:
             pickle.dump(outcome, pipe)
         os._exit(0)

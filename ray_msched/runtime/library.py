@@ -34,6 +34,7 @@ class Library:
         self.pack, self.run = _address(loaded, "ms_pack"), _address(loaded, "ms_run")
         if not (self.pack and self.run):
             raise LoadError("This library lacks ms_pack or ms_run, so it is not a kernel. Build it again.")
+        self.places: int = loaded.omp_get_num_places() if _address(loaded, "omp_get_num_places") else 0
         # Unloading an OpenMP runtime's last user would unload it under its threads: the first one stays.
         runtime = _address(loaded, "omp_get_max_threads")
         if runtime and runtime not in _openmp_runtimes:

@@ -46,3 +46,28 @@ def time_calls(batch: Batch, *, hopeless_seconds: float = float("inf"), is_warm:
         is_enough = elapsed > WINDOW_SECONDS and (len(samples) >= 3 or elapsed > _LONG_CALL_SECONDS)
         if is_hopeless or is_enough:
             return Measurement("ok", statistics.median(samples), None, len(samples) * calls, is_hopeless)
+
+
+def time_in_turns(batch: Batch, rival: Batch, *, hopeless_seconds: float) -> tuple[Measurement, float]:
+    """A kernel's time, and its rival's over the same moments."""
+    first = [_turn(each, 1) for each in (batch, rival)]
+    calls = [max(1, int(2 * _BATCH_SECONDS / seconds)) for seconds in first]
+    samples, ratios = [], []
+    start = perf_counter()
+    while True:
+        samples.append(_turn(batch, calls[0]))
+        ratios.append(_turn(rival, calls[1]) / samples[-1])
+        elapsed = perf_counter() - start
+        is_hopeless = min(samples) > hopeless_seconds
+        if is_hopeless or (
+            elapsed > 2 * WINDOW_SECONDS and (len(samples) >= 3 or elapsed > _LONG_CALL_SECONDS)
+        ):
+            seconds = statistics.median(samples)
+            timed = Measurement("ok", seconds, None, len(samples) * calls[0], is_hopeless)
+            return timed, seconds * statistics.median(ratios)
+
+
+def _turn(batch: Batch, calls: int) -> float:
+    """Seconds per call. A short first call is left out: it finds the caches as the rival left them."""
+    first = batch(1)
+    return first if first > _WARM_UP_SECONDS else batch(calls) / calls

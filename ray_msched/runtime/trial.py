@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import signal
+from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -15,8 +16,9 @@ from ray_msched.runtime.library import LoadError
 from ray_msched.runtime.measurement import Measurement
 from ray_msched.runtime.memory import aligned_copy, fenced_copy
 from ray_msched.runtime.problem import Problem
-from ray_msched.runtime.timing import WINDOW_SECONDS, time_calls
+from ray_msched.runtime.timing import WINDOW_SECONDS, Batch, time_calls, time_in_turns
 from ray_msched.runtime.verify import NUMPY_OFFSET, POISONS, GuardedRun, WrongResult, choose_sample
+from ray_msched.runtime.yardstick import Yardstick
 
 # Wide enough that a wave of noise, which can halve the machine's speed, drops no contender.
 HOPELESS_FACTOR = 3.0
@@ -39,6 +41,7 @@ class Fixture:
     def __init__(self, problem: Problem) -> None:
         rng = np.random.default_rng(problem.seed % 2**64)
         self.cases = problem.cases
+        self.yardstick = Yardstick()
         self.fenced = [[fenced_copy(array) for array in case.inputs] for case in self.cases]
         self.samples = [[choose_sample(expected, rng) for expected in case.expected] for case in self.cases]
         timed = self.cases[0].inputs
@@ -49,22 +52,22 @@ class Fixture:
         )
 
 
-def run_trial(trial: Trial, fixture: Fixture) -> Measurement:
-    """SIGALRM ends this process if one call outlasts the time-out."""
+def run_trial(trial: Trial, fixture: Fixture) -> tuple[Measurement, float | None]:
+    """Also gives the yardstick's time, if that ran. SIGALRM ends the process if a call outlasts the time-out."""
     hopeless = HOPELESS_FACTOR * trial.best_seconds if trial.best_seconds else math.inf
     run = GuardedRun(trial.artifact)
     try:
         checked = [_check(trial, fixture, run, turn) for turn in range(len(POISONS))] if trial.check else []
         # The checks were calls too, though cold ones: for a slow kernel they settle the matter.
         if checked and min(checked) > max(hopeless, WINDOW_SECONDS / 2):
-            return Measurement("ok", min(checked), calls=len(checked), stopped_early=True)
-        measurement = _time(trial, fixture, run, hopeless)
+            return Measurement("ok", min(checked), calls=len(checked), stopped_early=True), None
+        timed = _time(trial, fixture, run, hopeless)
         run.check_guards()
     except WrongResult as fault:
-        return Measurement("wrong", error=str(fault))
+        return Measurement("wrong", error=str(fault)), None
     except LoadError as fault:
-        return Measurement("build_failed", error=str(fault))
-    return measurement
+        return Measurement("build_failed", error=str(fault)), None
+    return timed
 
 
 def _check(trial: Trial, fixture: Fixture, run: GuardedRun, turn: int) -> float:
@@ -80,13 +83,25 @@ def _check(trial: Trial, fixture: Fixture, run: GuardedRun, turn: int) -> float:
     )
 
 
-def _time(trial: Trial, fixture: Fixture, run: GuardedRun, hopeless: float) -> Measurement:
-    """Times the call that a user makes, with its constants packed beforehand."""
-    arrays = fixture.cases[0].inputs
+def _time(
+    trial: Trial, fixture: Fixture, run: GuardedRun, hopeless: float
+) -> tuple[Measurement, float | None]:
+    batch, yardstick = _batch(trial, fixture, run, trial.artifact), fixture.yardstick.artifact
+    if yardstick is None or trial.cold:
+        return time_calls(batch, hopeless_seconds=hopeless, is_warm=trial.check is not None), None
+    rival = _batch(trial, fixture, GuardedRun(yardstick), yardstick, run.outputs)
+    return time_in_turns(batch, rival, hopeless_seconds=hopeless)
+
+
+def _batch(
+    trial: Trial, fixture: Fixture, run: GuardedRun, artifact: Artifact, outputs: Sequence[np.ndarray] = ()
+) -> Batch:
+    """Makes the call that a user makes, with its constants packed beforehand."""
+    arrays, outputs = fixture.cases[0].inputs, tuple(outputs or run.outputs)
     _alarm(trial.timeout)
     caller, inputs = run.bind(arrays)
-    kernel = Kernel(trial.artifact, _caller=caller)
-    out = run.outputs[0] if len(run.outputs) == 1 else run.outputs
+    kernel = Kernel(artifact, _caller=caller)
+    out = outputs[0] if len(outputs) == 1 else outputs
 
     def warm_batch(calls: int) -> float:
         _alarm(trial.timeout)
@@ -99,14 +114,13 @@ def _time(trial: Trial, fixture: Fixture, run: GuardedRun, hopeless: float) -> M
         seconds = 0.0
         for _ in range(calls):
             _alarm(_COMPARING_SECONDS)
-            for array in (*arrays, *run.outputs, *caller.idle_scratch, caller.packed):
+            for array in (*arrays, *outputs, *caller.idle_scratch, caller.packed):
                 if array is not None:
                     caller.evict(array)
             seconds += warm_batch(1)
         return seconds
 
-    batch = cold_batch if trial.cold else warm_batch
-    return time_calls(batch, hopeless_seconds=hopeless, is_warm=trial.check is not None)
+    return cold_batch if trial.cold else warm_batch
 
 
 def _alarm(seconds: float) -> None:
