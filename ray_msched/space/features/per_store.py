@@ -108,7 +108,7 @@ def _row(state: State, stage: Stage, target: Target, steps: LoopSteps) -> list[f
         compute += iterations / vector.extent * (step + 6)
 
     overhead = (
-        _LOOP_CYCLES * (passes / unrolled_steps / inner + outer_iterations) + passes / unrolled_steps * 0.15
+        _LOOP_CYCLES * (passes / unrolled_steps / inner + outer_iterations) + passes / unrolled_steps * 0.5
     )
     if length:
         folds = 12 * rows if vector and vector.is_reduction else 0

@@ -13,6 +13,8 @@ from ray_msched.space import notes
 from ray_msched.space.patterns import steps_evenly, volume
 from ray_msched.space.protocols import UsesContext
 
+_MOST_STEPS_PER_PASS = 4
+
 
 class RewriteParallelVectorizeUnroll(UsesContext):
     def apply(self, sch: Schedule) -> bool:
@@ -133,7 +135,17 @@ class _Editor:
                 statements *= -(-loop.extent // self.lanes)
             elif loop.extent > 1:
                 statements *= loop.extent
-                if kind is not LoopKind.UNROLLED:
-                    if statements > limit or not loop.is_reduction or loop in self.state.attach_map:
-                        return
-                    self.sch.unroll(self.ref(loop))
+                if kind is LoopKind.UNROLLED:
+                    continue
+                if not loop.is_reduction or loop in self.state.attach_map:
+                    return
+                if statements > limit:
+                    return self._unroll_partly(loop, limit * loop.extent // statements)
+                self.sch.unroll(self.ref(loop))
+
+    def _unroll_partly(self, loop: IterDomain, room: int) -> None:
+        """A few steps per pass take the loop's own instructions off the critical path."""
+        factors = range(min(room, _MOST_STEPS_PER_PASS), 1, -1)
+        if factors and loop.extent >= 4 * factors[0]:
+            factor = next((each for each in factors if loop.extent % each == 0), factors[0])
+            self.sch.unroll(self.sch.split(self.ref(loop), [None, factor])[1])

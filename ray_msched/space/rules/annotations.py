@@ -15,7 +15,7 @@ _ALWAYS_WORTH_THREADS = 1 << 21
 
 class ParallelizeVectorizeUnroll(UsesContext):
     def __init__(
-        self, jobs_per_thread: Sequence[int] = (16, 1), unroll_limits: Sequence[int] = (0, 48, 144)
+        self, jobs_per_thread: Sequence[int] = (16, 1), unroll_limits: Sequence[int] = (28, 0, 48, 144)
     ) -> None:
         self.jobs_per_thread = tuple(jobs_per_thread)
         self.unroll_limits = tuple(unroll_limits)

@@ -61,10 +61,11 @@ class MultiLevelTiling(UsesContext):
     ) -> None:
         pattern, refs = Pattern(sch.state, sch.get(stage)), loop_refs(sch, stage)
         vector = pattern.spatial[along]
-        row, shares_vectors = _row_loop(pattern, vector)
-        tiles = register_tiles(
-            self.context.target, lanes, row.extent if row else 1, vector.extent, shares_vectors
-        )
+        row = _row_loop(pattern, vector)
+        operands = [
+            (row is not None and read.moves_with(row), read.moves_with(vector)) for read in pattern.reads
+        ]
+        tiles = register_tiles(self.context.target, lanes, row.extent if row else 1, vector.extent, operands)
         height, width = sch.sample_categorical(list(tiles), list(tiles.values()), decision=0)
         registers = []
         for loop, size in ((row, height), (vector, width)):
@@ -121,8 +122,8 @@ def _vector_loops(pattern: Pattern, lanes: int) -> list[int]:
     return [pattern.spatial.index(loop) for loop in dict.fromkeys(options)]
 
 
-def _row_loop(pattern: Pattern, vector: IterDomain) -> tuple[IterDomain | None, bool]:
-    """The loop for a tile's rows, and whether they share the vectors of some operand."""
+def _row_loop(pattern: Pattern, vector: IterDomain) -> IterDomain | None:
+    """The loop for a tile's rows: best of all, one along which some operand's vectors stay the same."""
     shared = {
         loop for read in pattern.reads if read.moves_with(vector) for loop in pattern.is_reused_along(read)
     }
@@ -134,19 +135,16 @@ def _row_loop(pattern: Pattern, vector: IterDomain) -> tuple[IterDomain | None, 
         for loop in atom.dividend.domains
     }
     others = [loop for loop in reversed(pattern.spatial) if loop is not vector]
-    row = max(
+    return max(
         others, key=lambda loop: (loop not in periodic, loop in shared, min(loop.extent, 8)), default=None
     )
-    return row, row in shared
 
 
 def _blockings(pattern: Pattern) -> list[_Blocking | None]:
     if volume(pattern.reduction) < _LONG_REDUCTION:
         return [None]
     longest = max(range(len(pattern.reduction)), key=lambda position: pattern.reduction[position].extent)
-    if longest == 0:
-        return [None, _Blocking(0)]
-    if pattern.reduction[longest].extent < 64:
+    if longest == 0 or pattern.reduction[longest].extent < 64:
         return [None, _Blocking(0)]
     return [None, _Blocking(longest), _Blocking(longest, hoists_others=True)]
 
