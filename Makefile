@@ -1,0 +1,39 @@
+# Every target creates .venv when it is missing. `make PYTHON=python3.12 ...` picks its interpreter.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint fuzz bench bench-quick
+
+# Bytecode is written here because, under PYTHONDONTWRITEBYTECODE, every worker would compile it again.
+install: .venv/.installed-dev
+	@$(BIN)/python -m compileall -q ray_msched cost_models
+
+demo: install
+	$(BIN)/python -m experiments.demo
+
+test: install
+	$(BIN)/python -m pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+fuzz: install
+	$(BIN)/python -m tests.fuzz --programs 5000
+	$(BIN)/python -m tests.fuzz --programs 5000 --sanitize
+
+bench: install .venv/.installed-bench
+	$(BIN)/python -m experiments.bench --contestants tuned,untuned,torch,numpy,tvm,tenth,equal
+
+bench-quick: install
+	$(BIN)/python -m experiments.bench --seeds 1 --trials 64 --rounds 3 --contestants tuned,torch,numpy
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed. Name one: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed-dev .venv/.installed-bench: .venv/.installed-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[$*]'
+	@touch $@
