@@ -15,7 +15,7 @@ def generate(sch: Schedule, target: Target) -> Program:
     lowered = lower(sch, target)
     plan = plan_memory(lowered, target.threads if lowered.is_parallel else 1)
     return Program(
-        source=emit_c(lowered, plan),
+        source=emit_c(lowered, plan, target.threads),
         target=target,
         inputs=tuple(map(_argument, sch.dag.inputs)),
         outputs=tuple(map(_argument, sch.dag.outputs)),

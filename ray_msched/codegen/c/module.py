@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import pairwise
 
+from ray_msched.codegen.c import sharing
 from ray_msched.codegen.c.library import Library, scalar_type, stored_as
 from ray_msched.codegen.c.loops import LoopPrinter, indented
 from ray_msched.codegen.c.names import Names
@@ -41,13 +42,19 @@ _OPENMP = """\
 _MEMORY = "void *const *args, void *packed, void *workspace"
 
 
-def emit_c(lowered: Lowered, plan: MemoryPlan) -> str:
-    return _Module(lowered, plan).source()
+def emit_c(lowered: Lowered, plan: MemoryPlan, threads: int) -> str:
+    return _Module(lowered, plan, threads).source()
 
 
 class _Module:
-    def __init__(self, lowered: Lowered, plan: MemoryPlan) -> None:
-        self.lowered, self.plan = lowered, plan
+    def __init__(self, lowered: Lowered, plan: MemoryPlan, threads: int) -> None:
+        self.lowered, self.plan, self.threads = lowered, plan, threads
+        stealing = (
+            nest for nest in lowered.nests if sharing.is_worth_stealing(nest.parallel_extent or 0, threads)
+        )
+        self.cursors = {
+            nest.result: n for n, nest in zip(range(sharing.CURSORS_PER_THREAD), stealing, strict=False)
+        }
         self.library = Library()
         self.names = Names(lowered.arguments)
         self.functions: list[str] = []
@@ -56,7 +63,8 @@ class _Module:
         nests = self.lowered.nests
         self._entry("pack", [nest for nest in nests if nest.is_constant])
         self._entry("run", [nest for nest in nests if not nest.is_constant])
-        sections = [_PRELUDE, _OPENMP * self.lowered.is_parallel, self.library.source(), *self.functions]
+        threading = [_OPENMP * self.lowered.is_parallel, sharing.STEALING * bool(self.cursors)]
+        sections = [_PRELUDE, *threading, self.library.source(), *self.functions]
         return "\n\n".join(section for section in sections if section) + "\n"
 
     def _entry(self, name: str, nests: Sequence[Nest]) -> None:
@@ -67,20 +75,26 @@ class _Module:
         lines += [self._call(nest, "0") for nest in nests[:first]]
         if shared:
             team = self._team(f"ms_{name}_team", nests[first:last])
+            memory = "args, packed, workspace" + ", taken" * bool(self.cursors)
+            lines += [sharing.cursors_declaration(self.threads)] * bool(self.cursors)
             lines += [
                 "#ifdef _OPENMP",
                 "if (threads > 1) {",
                 "#pragma omp parallel num_threads(threads) reduction(max : status)",
-                f"  {team}(args, packed, workspace, omp_get_thread_num(), omp_get_num_threads(), &status);",
+                f"  {team}({memory}, omp_get_thread_num(), omp_get_num_threads(), &status);",
                 "} else",
                 "#endif",
-                f"  {team}(args, packed, workspace, 0, 1, &status);",
+                f"  {team}({memory}, 0, 1, &status);",
             ]
         lines += [self._call(nest, "0") for nest in nests[last:]]
         self._define(f"MS_ENTRY int ms_{name}({_MEMORY}, int threads)", [*lines, "return status;"])
 
     def _team(self, name: str, nests: Sequence[Nest]) -> str:
-        lines = ["(void)args, (void)packed, (void)workspace, (void)status;"]
+        lines = [
+            "(void)args, (void)packed, (void)workspace, (void)status"
+            + ", (void)taken" * bool(self.cursors)
+            + ";"
+        ]
         for previous, nest in pairwise([None, *nests]):
             assert nest is not None
             if previous and (previous.parallel_extent or nest.parallel_extent):
@@ -88,7 +102,8 @@ class _Module:
                 lines += ["#ifdef _OPENMP", "if (threads > 1) {", "#pragma omp barrier", "}", "#endif"]
             call = self._call(nest, "thread")
             lines.append(call if nest.parallel_extent else f"if (thread == 0) {call}")
-        self._define(f"static void {name}({_MEMORY}, int64_t thread, int64_t threads, int *status)", lines)
+        memory = _MEMORY + ", ms_cursors *taken" * bool(self.cursors)
+        self._define(f"static void {name}({memory}, int64_t thread, int64_t threads, int *status)", lines)
         return name
 
     def _call(self, nest: Nest, thread: str) -> str:
@@ -98,16 +113,21 @@ class _Module:
         ]
         parameters = [self._parameter(buffer, nest) for buffer in buffers]
         arguments = [self._address(buffer, thread) for buffer in buffers]
+        repeat = ""
         if extent := nest.parallel_extent:
             parameters += ["int64_t begin", "int64_t end"]
-            arguments += [f"{extent} * thread / threads", f"{extent} * (thread + 1) / threads"]
+            if nest.result in self.cursors:
+                repeat = sharing.stealing_loop(extent, self.threads, self.cursors[nest.result]) + " "
+                arguments += ["jobs.begin", "jobs.end"]
+            else:
+                arguments += [f"{extent} * thread / threads", f"{extent} * (thread + 1) / threads"]
         if nest.checks_indices:
             parameters.append("int *restrict status")
             arguments.append("&status" if thread == "0" else "status")
         name = self.names.fresh("ms_nest")
         body = LoopPrinter(self.library, self.names, self.plan).block(nest.body)
         self._define(f"static __attribute__((noinline)) void {name}({', '.join(parameters) or 'void'})", body)
-        return f"{name}({', '.join(arguments)});"
+        return f"{repeat}{name}({', '.join(arguments)});"
 
     def _parameter(self, buffer: Buffer, nest: Nest) -> str:
         is_written = buffer is nest.result or buffer in self.plan.private
