@@ -43,13 +43,17 @@ class Facts:
 
     def undecided(self, conditions: Iterable[Index]) -> Conditions | None:
         """Those that may or may not hold; None if one certainly fails."""
-        left = []
+        tightest: dict[Index, Index] = {}  # of those that differ only in their constant
         for condition in conditions:
-            if self.least(condition) < 0:
-                if self.most(condition) < 0:
-                    return None
-                left.append(condition)
-        return tuple(dict.fromkeys(left))
+            if self.least(condition) >= 0:
+                continue
+            terms = Index(condition.terms)
+            opposite = tightest.get(-terms)
+            if self.most(condition) < 0 or (opposite and opposite.constant + condition.constant < 0):
+                return None
+            if condition.constant <= tightest.get(terms, condition).constant:
+                tightest[terms] = condition
+        return tuple(tightest.values())
 
 
 def reduced(condition: Index) -> Index:

@@ -24,6 +24,7 @@ class ComputeDAG:
 
     `tensors` are the user's own, inputs and then producers first. `stages` are the same computation in the
     normal form that scheduling works on, and `results` are the stages that fill the outputs.
+    `stage_of` maps each of the user's tensors to its stage, and each input to itself.
     """
 
     def __init__(
@@ -36,7 +37,7 @@ class ComputeDAG:
         self.tensors = _producers_first(self.inputs, self.outputs)
         for tensor in self.tensors:
             check_bounds(tensor)
-        self.stages, self.results = normalize(self.tensors, self.outputs)
+        self.stages, self.results, self.stage_of = normalize(self.tensors, self.outputs)
         self.name = label(name, ", ".join(map(repr, self.outputs[:3])) + ", ..." * (len(self.outputs) > 3))
 
     @cached_property

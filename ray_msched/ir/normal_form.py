@@ -29,8 +29,8 @@ def identity(op: str, dtype: str) -> Const:
 
 def normalize(
     tensors: Sequence[Tensor], outputs: Sequence[Tensor]
-) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
-    """The stages, producers first, and the one among them that fills each output."""
+) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...], dict[Tensor, Tensor]]:
+    """The stages, producers first; the one that fills each output; and the one that stands for each tensor."""
     stages: list[Tensor] = []
     stage_of = {tensor: tensor for tensor in tensors if tensor.body is None}
     for tensor in tensors:
@@ -50,7 +50,7 @@ def normalize(
             needed.update(read.tensor for read in reads(stage.body))
     stages = [stage for stage in stages if stage in needed]
     _name_uniquely(stages, [stage_of[tensor] for tensor in tensors])
-    return tuple(stages), tuple(results)
+    return tuple(stages), tuple(results), stage_of
 
 
 def _name_uniquely(stages: list[Tensor], labelled: list[Tensor]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 import ray_msched as ms
 from ray_msched.ir.affine import as_index
 from ray_msched.ir.dtypes import DTYPES, is_float, is_signed, numpy_dtype
+from ray_msched.ir.expr import Const
 from ray_msched.schedule.sampling import divisors
 
 _EXTENTS = (1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 12, 13, 15, 16, 17, 24, 31, 33, 37, 67, 131)
@@ -213,8 +214,8 @@ class _Builder:
         return places[chosen].astype("int64")
 
     def index_value(self, axes):
-        total = sum((axis * self.rng.randint(-2, 3) for axis in axes), ms.where(True, 1, 0))
-        return self.rng.choice((total, total % 5, total // 3))
+        total = sum((axis * self.rng.randint(-2, 3) for axis in axes), Const(1, "int64"))
+        return self.rng.choice((total, total, total, total % 5, total // 3, ms.abs(total)))
 
     def index_test(self, axes):
         test = self.rng.choice(_COMPARISONS)(self.index_value(axes), self.rng.randint(-1, 6))

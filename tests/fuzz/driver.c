@@ -21,7 +21,7 @@ static void *fenced(size_t size, int poison) {
 #else
   size_t page = (size_t)sysconf(_SC_PAGESIZE), room = (size + page - 1) / page * page;
   char *start = mmap(0, room + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED || mprotect(start + page, room, PROT_READ | PROT_WRITE)) exit(3);
+  if (start == MAP_FAILED || (room && mprotect(start + page, room, PROT_READ | PROT_WRITE))) exit(3);
   memory = start + page + room - size;
 #endif
   return memset(memory, poison, size);

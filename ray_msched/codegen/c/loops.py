@@ -10,7 +10,6 @@ from ray_msched.codegen.c.stores import store_lines
 from ray_msched.codegen.memory import MemoryPlan
 from ray_msched.codegen.program import ALIGNMENT
 from ray_msched.codegen.statements import Allocate, Block, For, If, Store
-from ray_msched.codegen.values import Buffer
 from ray_msched.codegen.values import Buffer, Load
 from ray_msched.ir.index import Index
 from ray_msched.schedule.state import LoopKind

@@ -19,7 +19,7 @@ _PRELUDE = """\
 #ifndef MS_ENTRY
 #define MS_ENTRY
 #endif
-#define MS_HELPER static inline __attribute__((always_inline))
+#define MS_HELPER static inline __attribute__((always_inline, unused))
 #ifdef __has_builtin
 #define MS_HAS(builtin) __has_builtin(builtin)
 #else
@@ -29,10 +29,19 @@ _PRELUDE = """\
 #define MS_SHUFFLE(mask, x, ...) __builtin_shufflevector(x, x, __VA_ARGS__)
 #else
 #define MS_SHUFFLE(mask, x, ...) __builtin_shuffle(x, (mask){__VA_ARGS__})
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized" /* it cannot match a tile's guards to its reader's */
 #endif
 #define MS_RELOAD __asm__ volatile("" ::: "memory")
-#pragma GCC diagnostic ignored "-Wpsabi" /* vectors pass only to helpers, which are inlined */"""
+
+/* Warnings that guess at a writer's slips. Each compiler lacks some, hence the first two lines. */
+#pragma GCC diagnostic ignored "-Wpragmas"
+#pragma GCC diagnostic ignored "-Wunknown-warning-option"
+#pragma GCC diagnostic ignored "-Wbitwise-instead-of-logical"
+#pragma GCC diagnostic ignored "-Wbool-compare"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#pragma GCC diagnostic ignored "-Wpsabi"
+#pragma GCC diagnostic ignored "-Wtautological-compare"
+#pragma GCC diagnostic ignored "-Wtype-limits"\
+"""
 
 _OPENMP = """\
 #ifdef _OPENMP

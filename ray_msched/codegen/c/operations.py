@@ -150,7 +150,7 @@ class Operations:
         text, source = operand.text, worked_as(operand.dtype)
         if source == "bool" and is_vector:
             text = f"(-{text})"
-        if source == "float64" and dtype == "float16":
+        if source == "float64" and dtype in HALVES:
             text = self._call("narrow", source, is_vector, text)
         elif source != worked_as(dtype):
             wanted = self.library.type(worked_as(dtype), self._lanes(is_vector))

@@ -107,14 +107,14 @@ VECTOR_FLOAT32 = {
     "exp": _unary("""
         $I vanishes = x < -104.0f;
         x = ($T)(~vanishes & ($I)@select(x > 89.0f, @splat(89.0f), x));
-        $T shifted = x * 1.44269504f + 0x1.8p23f, n = shifted - 0x1.8p23f;
+        $T shifted = x * 1.44269504f + (0x1.8p23f + 254), n = shifted - (0x1.8p23f + 254);
         $T r = x - n * 0x1.62ep-1f - n * 0x1.0bfbe8p-15f;
         $T p = r * 0.00138145597f + 0.00836873558f;
         p = ((p * r + 0.0416683899f) * r + 0.166665205f) * r + 0.499999934f;
         p = (p * r + 1.0f) * r + 1.0f;
-        /* 2^n in two halves, so that it neither overflows nor misses the subnormals. */
+        /* 2^n in two halves, to reach the subnormals. The 254 above is the bias of both exponents. */
         $U half = ($U)shifted >> 1 << 23, rest = (($U)shifted << 23) - half;
-        return ($T)(~vanishes & ($I)(($T)(($U)p + half) * ($T)(rest + 0x3f800000u)));"""),
+        return ($T)(~vanishes & ($I)(p * ($T)half * ($T)rest));"""),
     "log": _unary("""
         $I tiny = x < 0x1p-126f;
         $U bits = ($U)@select(tiny, x * 0x1p23f, x) - 0x3f3504f3u;
