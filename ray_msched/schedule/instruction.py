@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from ray_msched.errors import IllegalStep
 from ray_msched.schedule import sampling
-from ray_msched.schedule.primitives import loops, placement, queries, reductions, storage
+from ray_msched.schedule.primitives import loops, padding, placement, queries, reductions, storage
 
 
 @dataclass(slots=True, unsafe_hash=True)  # never changed; freezing would make each three times as dear
@@ -77,6 +77,8 @@ KINDS: dict[str, Kind] = {
     "cache_read": Kind(storage.cache_read, (StageRef,), {"source": int, "scope": str}, StageRef),
     "cache_write": Kind(storage.cache_write, (StageRef,), {"scope": str}, StageRef),
     "rewrite_layout": Kind(storage.rewrite_layout, (StageRef,)),
+    "cache_padding": Kind(padding.cache_padding, (StageRef,), {}, StageRef),
+    "skip_zeros": Kind(padding.skip_zeros, (StageRef,), {}, StageRef),
     "rfactor": Kind(reductions.rfactor, (LoopRef,), {}, StageRef),
     "decompose_reduction": Kind(reductions.decompose_reduction, (StageRef, LoopRef)),
     "sample_categorical": Kind(

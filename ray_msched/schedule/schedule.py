@@ -137,6 +137,14 @@ class Schedule:
         """Pack: store the stage in the order in which its consumer's loops read it. Gives it new loops."""
         self._step("rewrite_layout", (stage,))
 
+    def cache_padding(self, stage: StageRef) -> StageRef:
+        """A new stage for a `where(in range, X[index], constant)` that stands inside `stage`."""
+        return self._step("cache_padding", (stage,))
+
+    def skip_zeros(self, stage: StageRef) -> StageRef:
+        """Make `sum(where(test, x, 0) * w)` skip the steps that fail the test. Returns the new sum."""
+        return self._step("skip_zeros", (stage,))
+
     def rfactor(self, loop: LoopRef) -> StageRef:
         """A new stage of partial results, with the reduction loop `loop` as its last spatial axis."""
         return self._step("rfactor", (loop,))

@@ -24,7 +24,9 @@ def defaults(target: Target | str | None = None) -> Defaults:
         rules=[
             rules.ApplyCustomRule(),
             rules.InlineConstantScalars(),
+            rules.SkipZeros(),
             rules.AutoInline(),
+            rules.ExtractPadding(),
             rules.RowFusion(),  # a stage is placed before its own loops are tiled
             rules.AddRFactor(),
             rules.VectorizeReduction(),

@@ -4,6 +4,7 @@ from ray_msched.space.rules.annotations import ParallelizeVectorizeUnroll
 from ray_msched.space.rules.custom import ApplyCustomRule
 from ray_msched.space.rules.inline import AutoInline, InlineConstantScalars
 from ray_msched.space.rules.location import RandomComputeLocation
+from ray_msched.space.rules.padding import ExtractPadding, SkipZeros
 from ray_msched.space.rules.reductions import AddRFactor, VectorizeReduction
 from ray_msched.space.rules.row_fusion import RowFusion
 from ray_msched.space.rules.tiling import MultiLevelTiling
@@ -12,10 +13,12 @@ __all__ = [
     "AddRFactor",
     "ApplyCustomRule",
     "AutoInline",
+    "ExtractPadding",
     "InlineConstantScalars",
     "MultiLevelTiling",
     "ParallelizeVectorizeUnroll",
     "RandomComputeLocation",
     "RowFusion",
+    "SkipZeros",
     "VectorizeReduction",
 ]

@@ -69,9 +69,9 @@ def _reads_own_row(consumer: Stage, producer: Stage, depth: int) -> bool:
 
 
 def _gains(state: State, last: Stage, group: list[Stage]) -> bool:
-    """A lone reduction with an elementwise consumer is better left to tiling, which fuses it in registers."""
-    reductions = [stage for stage in group if stage.is_reduction]
-    if len(reductions) != 1 or last.is_reduction:
-        return bool(reductions)
-    consumers = state.consumers(reductions[0])
-    return consumers != [last] or last.definition.elementwise_positions(reductions[0].tensor) is None
+    """Reductions that only feed one elementwise stage are better left to tiling, which fuses in registers."""
+    return any(
+        state.consumers(stage) != [last] or last.definition.elementwise_positions(stage.tensor) is None
+        for stage in group
+        if stage.is_reduction
+    )
