@@ -126,7 +126,7 @@ class Schedule:
         """A new stage that copies one of the tensors that `stage` reads, for `stage` to read instead."""
         if not isinstance(source, int):
             sources = self._stage(stage).definition.sources
-            source = _position_of(source, sources, [tensor.name for tensor in sources])
+            source = _position_of(self.dag, source, sources, [tensor.name for tensor in sources])
         return self._step("cache_read", (stage,), {"source": source, "scope": scope})
 
     def cache_write(self, stage: StageRef, scope: str = "register") -> StageRef:
@@ -201,7 +201,7 @@ class Schedule:
 
     def _find(self, wanted: Tensor | str) -> Stage:
         stages = self.state.stages
-        return stages[_position_of(wanted, [s.tensor for s in stages], [s.name for s in stages])]
+        return stages[_position_of(self.dag, wanted, [s.tensor for s in stages], [s.name for s in stages])]
 
     def _stage(self, ref: StageRef) -> Stage:
         check_arguments("get_loops", (ref,), {})
@@ -248,7 +248,9 @@ class Schedule:
         kind, arguments = KINDS[step.kind], self._resolve(step.inputs)
         if kind.samples:
             draw = Draw(self._rng, decision, repair)
-            result, self._decisions[len(self._instructions)] = kind.run(self.state, draw, *arguments, **step.attrs)
+            result, self._decisions[len(self._instructions)] = kind.run(
+                self.state, draw, *arguments, **step.attrs
+            )
         else:
             result = kind.run(self.state, *arguments, **step.attrs)
         self._instructions.append(step)
@@ -273,11 +275,11 @@ def _replayed(dag: ComputeDAG, trace: Trace, seed: int | Random) -> Schedule:
     return sch
 
 
-def _position_of(wanted: Tensor | str, tensors: Sequence[Tensor], names: list[str]) -> int:
-    if isinstance(wanted, Tensor) and wanted in tensors:
-        return tensors.index(wanted)
-    # A tensor whose reductions were hoisted has a stage under its name, though not itself.
-    name = wanted.name if isinstance(wanted, Tensor) else wanted
-    if names.count(name) != 1:
-        raise IllegalStep(f"{name!r} does not name exactly one of: {', '.join(names) or 'nothing'}.")
-    return names.index(name)
+def _position_of(dag: ComputeDAG, wanted: Tensor | str, tensors: Sequence[Tensor], names: list[str]) -> int:
+    if isinstance(wanted, Tensor):
+        tensor = dag.stage_of.get(wanted, wanted)
+        if tensor in tensors:
+            return tensors.index(tensor)
+    elif names.count(wanted) == 1:
+        return names.index(wanted)
+    raise IllegalStep(f"{wanted!r} is not exactly one of: {', '.join(names) or 'nothing'}.")

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from ray_msched.codegen.buffers import flatten
 from ray_msched.errors import IllegalStep
+from ray_msched.ir.affine import as_conditions
 from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.expr import is_op
 from ray_msched.ir.index import ZERO, Division, Index
 from ray_msched.ir.tensor import Tensor
 from ray_msched.schedule import LoopRef, Schedule, StageRef
@@ -37,7 +39,8 @@ class Pattern:
 
         self.write = walk(stage.tensor, definition.axis_indices[: len(definition.axes)])
         self.reads = [walk(*access) for access in definition.reads]
-        self.conditions = [each.substitute(point) for each in definition.guarded_term[0]]
+        tests = (as_conditions(node.args[0]) for node in definition.nodes if is_op(node, "where"))
+        self.conditions = [each.substitute(point) for test in tests for each in test or ()]
         # Loops around another stage belong to the rule that placed that stage.
         taken = max((i + 1 for i, loop in enumerate(stage.loops) if loop in state.attach_map), default=0)
         self.loops = [loop for loop in stage.loops[taken:] if loop.extent > 1]
@@ -103,6 +106,13 @@ def fuse_epilogue(sch: Schedule, stage: StageRef, loop: LoopRef) -> None:
     if len(consumers) == 1:
         with suppress(IllegalStep):
             sch.reverse_compute_at(sch.get_stage(consumers[0]), loop)
+
+
+def is_minor(state: State, stage: Stage) -> bool:
+    """So small a share of the work that choices there would only dilute the search and slow the compiler."""
+    return 200 * volume(stage.definition.all_axes) < max(
+        volume(each.definition.all_axes) for each in state.stages
+    )
 
 
 def volume(loops: list[IterDomain] | tuple[IterDomain, ...]) -> int:

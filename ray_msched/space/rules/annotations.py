@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ray_msched.schedule import Schedule, StageRef
 from ray_msched.space import notes
-from ray_msched.space.patterns import volume
+from ray_msched.space.patterns import is_minor, volume
 from ray_msched.space.protocols import UsesContext
 
 _NEVER_WORTH_THREADS = 1 << 11
@@ -28,10 +28,10 @@ class ParallelizeVectorizeUnroll(UsesContext):
         if self.context.target.threads > 1 and is_root and work > _NEVER_WORTH_THREADS:
             jobs = self.jobs_per_thread + (0,) * (work < _ALWAYS_WORTH_THREADS)
             self._note(sch, stage, notes.PARALLEL, jobs[:1] if notes.PACK in own.annotations else jobs)
-        if own.is_reduction:
-            self._note(sch, stage, notes.UNROLL, self.unroll_limits)
-        else:
+        if not own.is_reduction:
             sch.annotate(stage, 1, key=notes.VECTORIZE)
+        elif not is_minor(sch.state, own):
+            self._note(sch, stage, notes.UNROLL, self.unroll_limits)
         return [sch]
 
     def _note(self, sch: Schedule, stage: StageRef, key: str, options: tuple[int, ...]) -> None:

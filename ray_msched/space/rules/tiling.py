@@ -9,7 +9,7 @@ from ray_msched.ir.index import Division
 from ray_msched.schedule import LoopRef, Schedule, StageRef
 from ray_msched.schedule.primitives.placement import Location
 from ray_msched.space import notes
-from ray_msched.space.patterns import Pattern, fuse_epilogue, loop_refs, straighten, volume
+from ray_msched.space.patterns import Pattern, fuse_epilogue, is_minor, loop_refs, straighten, volume
 from ray_msched.space.protocols import UsesContext
 from ray_msched.space.rules.register_tiles import register_tiles
 
@@ -48,6 +48,9 @@ class MultiLevelTiling(UsesContext):
             return [sch]
         pattern = straighten(sch, stage)
         lanes = self.context.target.vector_bytes // own.definition.widest_item
+        if is_minor(sch.state, own):
+            _tile_plainly(sch, stage, pattern, lanes)
+            return [sch]
         plans = [
             (vector, blocking) for vector in _vector_loops(pattern, lanes) for blocking in _blockings(pattern)
         ]
@@ -99,6 +102,14 @@ class MultiLevelTiling(UsesContext):
         sch.vectorize(registers[-1])
         fuse_epilogue(sch, stage, blocks[-1] if blocking else within[-1])
         _offer_packing(sch, stage, pattern, vector)
+
+
+def _tile_plainly(sch: Schedule, stage: StageRef, pattern: Pattern, lanes: int) -> None:
+    vector, refs = pattern.spatial[_vector_loops(pattern, lanes)[0]], loop_refs(sch, stage)
+    refs[vector], inner = sch.split(refs[vector], [None, min(vector.extent, 4 * lanes)])
+    loops = sorted(pattern.unit_loops + pattern.loops, key=lambda loop: loop.is_reduction)
+    sch.reorder(*(refs[loop] for loop in loops), inner)
+    sch.vectorize(inner)
 
 
 def _vector_loops(pattern: Pattern, lanes: int) -> list[int]:
