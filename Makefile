@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint fuzz bench bench-quick
+.PHONY: install demo test test-cluster lint fuzz bench bench-quick
 
 # Bytecode is written here because, under PYTHONDONTWRITEBYTECODE, every worker would compile it again.
 install: .venv/.installed-dev
@@ -13,6 +13,9 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest
+
+test-cluster: install
+	$(BIN)/python -m pytest tests_cluster
 
 lint: install
 	$(BIN)/ruff check .

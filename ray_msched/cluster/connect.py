@@ -7,7 +7,7 @@ import logging
 import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
 from ray_msched.cluster.caller import environment, handlers_kept, process_kept
@@ -29,8 +29,13 @@ def runs_on_this_machine(address: str | None) -> bool:
 
 
 @contextmanager
-def connect(address: str | None = None, meanwhile: Callable[[], None] = lambda: None) -> Iterator[Workers]:
-    """Use the Ray that the caller has initialised, or join `address`, or start a private one."""
+def connect(
+    address: str | None = None, meanwhile: Callable[[], None] = lambda: None, parts: Sequence[object] = ()
+) -> Iterator[Workers]:
+    """Use the Ray that the caller has initialised, or join `address`, or start a private one.
+
+    A node is used only if it has the driver's versions and can load `parts`.
+    """
     with ExitStack() as stack:
         if address == IN_PROCESS:
             yield stack.enter_context(closing(LocalWorkers()))
@@ -44,7 +49,7 @@ def connect(address: str | None = None, meanwhile: Callable[[], None] = lambda: 
                 stack.enter_context(local_ray(meanwhile=meanwhile) if is_private else _joined(str(address)))
         from ray_msched.cluster.workers import RayWorkers
 
-        workers = stack.enter_context(closing(RayWorkers()))
+        workers = stack.enter_context(closing(RayWorkers(parts)))
         workers.wait_for_probes()
         yield workers
 

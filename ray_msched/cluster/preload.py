@@ -2,6 +2,6 @@
 
 from ray.util import serialization_addons
 
-from ray_msched.cluster import lean, remote  # noqa: F401 (loaded before the first task needs it)
+from ray_msched.cluster import lean, probe, remote  # noqa: F401 (loaded before the first task needs it)
 
 serialization_addons.apply = lean.nothing

@@ -42,12 +42,12 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type | FunctionType | ModuleType):
             name = obj.__name__ if isinstance(obj, ModuleType) else obj.__module__
-            if _is_users(name) and name not in cloudpickle.list_registry_pickle_by_value():
+            if is_users_module(name) and name not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(sys.modules[name])
                 self.registered.append(sys.modules[name])
         return super().reducer_override(obj)
 
 
-def _is_users(name: str) -> bool:
+def is_users_module(name: str) -> bool:
     file = getattr(sys.modules.get(name), "__file__", None) or ""
     return file.endswith(".py") and name.partition(".")[0] not in _OURS and not file.startswith(_INSTALLED)

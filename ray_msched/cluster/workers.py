@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import secrets
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from concurrent import futures
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -16,8 +17,10 @@ from ray import exceptions
 from ray.experimental import internal_kv
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from ray_msched.cluster.probe import probe, versions
 from ray_msched.cluster.remote import Call, PopulationActor, Shared, timing, work
 from ray_msched.cluster.shipping import pack
+from ray_msched.errors import Error
 from ray_msched.search.population import Breeder, Generation, Order, Population
 from ray_msched.search.workers import Node, NodeLost, WorkerLost
 from ray_msched.space import FeatureExtractor, TuneContext
@@ -29,6 +32,7 @@ _PROBE_SECONDS = 60.0
 _STRAGGLER_SECONDS = 15.0  # after the first probe answers; slower nodes join the run later
 _CPUS_PER_ACTOR = 4
 _INLINE_BYTES = 32 << 10
+_INSTALL = "Install the same ray-msched on it as on the driver."
 _NODE_ERRORS = (exceptions.NodeDiedError, exceptions.TaskUnschedulableError)
 
 
@@ -39,7 +43,9 @@ class _Host:
 
 
 class RayWorkers:
-    def __init__(self) -> None:
+    def __init__(self, parts: Sequence[object] = ()) -> None:
+        """A node that cannot load `parts` gets no work."""
+        self._requirements = versions(), [pack(part) for part in parts]
         self.unusable: dict[str, str] = {}
         """Why a node's probe failed, by the node's name."""
         self._run = f"ray-msched-{secrets.token_hex(8)}"
@@ -67,6 +73,7 @@ class RayWorkers:
         probes = [future for _, future in self._probes.values()]
         futures.wait(probes, _PROBE_SECONDS, futures.FIRST_COMPLETED)
         futures.wait(probes, _STRAGGLER_SECONDS)
+        self._look()
 
     def share(self, part: Any) -> Shared:
         payload = pack(part)
@@ -108,21 +115,23 @@ class RayWorkers:
             if id not in self._probes:
                 if any(name == taken for taken, _ in self._probes.values()):
                     name = f"{name}-{id[:6]}"
-                probe, slots = work.options(**_on(id, 0, Node.here)), int(entry["Resources"]["CPU"])
-                self._probes[id] = name, self._task(probe.remote(Call(Node.here, (id, name, slots))), id)
+                call = Call(probe, (id, name, int(entry["Resources"]["CPU"]), *self._requirements))
+                self._probes[id] = name, self._task(work.options(**_on(id, 0, probe)).remote(call), id)
         self._alive = [entry["NodeID"] for entry in listed if entry["NodeID"] not in self._lost]
         self._nodes = [node for id in self._alive if (node := self._probed(id))]
 
     def _probed(self, id: str) -> Node | None:
         if id not in self._probes or not self._probes[id][1].done():
             return None
-        name, probe = self._probes[id]
-        if (error := probe.exception()) is None:
-            return probe.result()
+        name, answer = self._probes[id]
+        if (error := answer.exception()) is None:
+            return answer.result()
         if isinstance(error, WorkerLost):
             del self._probes[id]  # the next look tries again
-        else:
-            self.unusable[name] = str(error).strip().splitlines()[-1]
+        elif name not in self.unusable:
+            why = str(error).strip().splitlines()[-1]
+            self.unusable[name] = why if isinstance(error, Error) else f"{why}. {_INSTALL}"
+            warnings.warn(f"The node {name} gets no work. {self.unusable[name]}", stacklevel=1)
         return None
 
     def _task(self, reference: ray.ObjectRef, node: str) -> Future[Any]:

@@ -14,9 +14,10 @@ from ray_msched.database import rows
 from ray_msched.database.file import DatabaseError, DatabaseWarning
 from ray_msched.database.record import Record, Run
 from ray_msched.database.schema import VALUE_COLUMNS
+from ray_msched.database.traces import schedule_of
 from ray_msched.errors import Error
 from ray_msched.ir import ComputeDAG
-from ray_msched.schedule import Schedule, Trace
+from ray_msched.schedule import Trace
 from ray_msched.target import Target
 
 VERSION = 1
@@ -146,10 +147,7 @@ class _Reader:
 
 def _check_trace(record: Record, dag: ComputeDAG) -> None:
     if record.status == "ok":
-        trace, schedule = Trace.from_json(record.trace), Schedule(dag)
-        trace.apply_to_schedule(schedule)
-        if schedule.trace.decisions.keys() != trace.decisions.keys():
-            raise ValueError("its trace leaves a decision open, so it names no one schedule.")
+        schedule_of(record, dag)
     elif record.trace is not None:  # not replayed: that it does not replay may be why it failed
         Trace.from_json(record.trace)
 

@@ -199,6 +199,11 @@ class Database:
         with self.file.explained():
             return [rows.decode_run(row) for row in self.file.query(query, experiment)]
 
+    def last_elapsed(self, run: str) -> float | None:
+        """How far into the run its last record came. A killed run has no other account of its time."""
+        query = "SELECT max(elapsed) FROM records WHERE run = (SELECT number FROM runs WHERE id = ?)"
+        return self._column(query, run)[0]
+
     def count(self) -> int:
         """The number of records."""
         return self._column("SELECT count(*) FROM records")[0]

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from ray_msched.errors import Error
-from ray_msched.frontend.commands import doctor, kernel, records, space, tune, workloads
+from ray_msched.frontend.commands import doctor, experiment, kernel, records, space, submit, tune, workloads
 
 app = typer.Typer(
     help="Find fast kernels for tensor computations, on the hardware that will run them.",
@@ -19,13 +19,16 @@ app = typer.Typer(
 )
 for command in (tune.tune, kernel.show, kernel.export, space.space, workloads.workloads, doctor.doctor):
     app.command()(command)
+app.command()(experiment.run)
+app.command()(submit.submit)
+app.command(hidden=True)(submit.head)
 records.register(app)
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     sys.path.append(os.getcwd())  # for module:Class
     try:
-        app(prog_name="ray-msched")
+        app(arguments, prog_name="ray-msched")
     except Error as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

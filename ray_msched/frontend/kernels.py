@@ -8,12 +8,13 @@ from pathlib import Path
 
 from ray_msched.codegen import Program, generate
 from ray_msched.database import Database, Record
+from ray_msched.database.traces import schedule_of
 from ray_msched.errors import Error, NotTuned
 from ray_msched.ir import ComputeDAG
 from ray_msched.operators import workload
 from ray_msched.runtime import Artifact, Kernel, Problem, check_kernel, compile_program, device_lock
 from ray_msched.runtime.verify import WrongResult
-from ray_msched.schedule import Schedule, Trace
+from ray_msched.schedule import Schedule
 from ray_msched.space import default_schedule
 from ray_msched.target import Target, can_run, resolve_target
 
@@ -85,14 +86,15 @@ def best_choice(
     for record in records:
         assert chosen is not None
         try:
-            schedule = Schedule(dag)
-            Trace.from_json(record.trace).apply_to_schedule(schedule)
+            schedule = schedule_of(record, dag)
             program = generate(schedule, chosen)
         except Error as error:
             refusal = f" Its records cannot be used: {error}"
             continue
+        # Only a final compares the whole output.
+        is_proven = record.confirmed_seconds is not None and program.digest == record.program
         try:
-            if program.digest != record.program and can_run(chosen):
+            if not is_proven and can_run(chosen):
                 check_kernel(Kernel(_compiled(program), dag), Problem(dag))
         except WrongResult as error:
             refusal = f" Its records fail their check: {error}"

@@ -55,13 +55,7 @@ class Options:
         for name, least in (("trials", 1), ("patience", 1), ("seed", 0)):
             value = getattr(self, name)
             if value is not None or name == "seed":
-                if (
-                    isinstance(value, bool)
-                    or not isinstance(value, Integral)
-                    or not least <= int(value) < 2**63
-                ):
-                    raise Error(f"{name} must be a whole number from {least} up, not {value!r}.")
-                object.__setattr__(self, name, int(value))
+                object.__setattr__(self, name, whole_number(name, value, least))
         if self.seconds is not None:
             require_positive("seconds", self.seconds)
         if self.wait_for_nodes != 0:
@@ -81,6 +75,12 @@ class Options:
         """The first is the user's own object, and the others are copies of it."""
         first = make_part(self.strategy, "strategy", _LIFE_CYCLE, STRATEGIES)
         return [first, *(copy.deepcopy(first) for _ in range(count - 1))]
+
+    def space_parts(self) -> list[Any]:
+        """The user's own, which every node must be able to load."""
+        space = [] if self.space is None else [make_part(self.space, "space generator", [])]
+        lists = (("rule", self.rules), ("mutator", self.mutators), ("postproc", self.postprocs))
+        return space + [part for what, specs in lists for part in make_parts(specs, what) or []]
 
     def make_context(self, dag: ComputeDAG, target: Target) -> TuneContext:
         return TuneContext(
@@ -116,6 +116,12 @@ class Options:
         for task in [] if is_default_space else tasks:
             task.context.design_spaces()  # so that a rule's error comes before Ray's start
         return tasks
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) < 2**63:
+        raise Error(f"{name} must be a whole number from {least} up, not {value!r}.")
+    return int(value)
 
 
 def require_positive(name: str, value: Any) -> None:

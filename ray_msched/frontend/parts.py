@@ -13,7 +13,7 @@ DEFAULT = "default"
 
 def make_part(spec: Any, what: str, methods: Sequence[str], named: Mapping[str, type] | None = None) -> Any:
     """`methods` are those that the part must have."""
-    part = _find(spec, what, named or {}) if isinstance(spec, str) else spec
+    part = find_part(spec, what, named or {}) if isinstance(spec, str) else spec
     if isinstance(part, type):
         try:
             part = part()
@@ -41,7 +41,7 @@ def make_parts(specs: Any, what: str, defaults: Callable[[], Sequence[Any]] = li
     return parts
 
 
-def _find(spec: str, what: str, named: Mapping[str, type]) -> Any:
+def find_part(spec: str, what: str, named: Mapping[str, type]) -> Any:
     if spec in named:
         return named[spec]
     if ":" not in spec:

@@ -40,7 +40,7 @@ def show_progress(trials: int | None) -> Iterator[MeasureCallback]:
 class _Lines:
     def apply(self, task: TaskStatus, record: Record) -> None:
         if record.seconds == task.best_seconds or task.trials % _LINE_EVERY == 0:
-            print(f"{record.elapsed:6.1f} s  {task.dag.name}  {_state(task)}", file=sys.stderr, flush=True)
+            print(f"{record.elapsed:6.1f} s  {_label(task)}  {_state(task)}", file=sys.stderr, flush=True)
 
 
 class _Bars:
@@ -54,7 +54,8 @@ class _Bars:
         progress = self._progress
         if task not in self._rows:
             self._rows[task] = progress.add_task("", total=None, state="") if self._rows else self._total
-        progress.update(self._rows[task], description=task.dag.name[:28], state=_state(task))
+        name = f"{task.dag.name[:28]} {task.arm or ''}".strip()
+        progress.update(self._rows[task], description=name, state=_state(task))
         progress.advance(self._total)
         if time.monotonic() - self._drawn > 0.1:
             self._drawn = time.monotonic()
@@ -63,6 +64,10 @@ class _Bars:
     def finish(self) -> None:
         for task, row in self._rows.items():
             self._progress.update(row, total=task.trials, completed=task.trials, state=_state(task))
+
+
+def _label(task: TaskStatus) -> str:
+    return f"{task.dag.name}  {task.target.isa}  {task.arm}" if task.arm else task.dag.name
 
 
 def _state(task: TaskStatus) -> str:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from cost_models import CostModel, CostModelError
 from ray_msched.database import Record
+from ray_msched.database.traces import schedule_of
 from ray_msched.errors import Error, NotTuned
 from ray_msched.runtime import Kernel
-from ray_msched.schedule import Schedule, Trace
+from ray_msched.schedule import Schedule
 from ray_msched.search import Outcome
-from ray_msched.search.builder import replayed
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,14 @@ class TuneResult:
         self._outcome = outcome
         status = outcome.status
         self.dag, self.target, self.run = status.dag, status.target, outcome.run
+        self.arm, self.weight = status.arm, status.weight
         self.trials, self.failed = status.trials, status.failed
         self.best_seconds = status.best_seconds
         self.wall_seconds = wall_seconds
         self.ended = status.ended
         """Why the search ended before its budget did, if it did."""
+        self.is_stranded = status.is_stranded
+        """Whether it ended because its target lost its last node."""
         self.race: Race | None = None
 
     def __repr__(self) -> str:
@@ -70,7 +73,7 @@ class TuneResult:
     @property
     def schedule(self) -> Schedule:
         """The best schedule: print it for the loop nest, or read its `trace`."""
-        return replayed(self.dag, Trace.from_json(self.record.trace))
+        return schedule_of(self.record, self.dag)
 
     @property
     def cost_model(self) -> CostModel:

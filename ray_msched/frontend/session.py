@@ -23,7 +23,7 @@ from ray_msched.frontend.result import Race, TuneResult
 from ray_msched.ir import ComputeDAG
 from ray_msched.runtime import Problem, check_reference, device_lock, race
 from ray_msched.search import GradientBased, LocalWorkers, RoundRobin, Settings, Task, Workers, run_tasks
-from ray_msched.search.driver import DEFAULT_TRIALS
+from ray_msched.search.budget import DEFAULT_TRIALS
 from ray_msched.search.learner import TorchImport
 from ray_msched.target import Target, can_run, resolve_target
 
@@ -96,9 +96,7 @@ def _run(
     reserve: float = 0.0,
     one_target: bool = False,
 ) -> list[TuneResult]:
-    def make_tasks(workers: Workers, wait: float) -> list[Task]:
-        chosen = [t for spec in specs for t in choose_targets(workers, spec, options.threads, wait)]
-        targets = list({target.key: target for target in chosen}.values())
+    def make_tasks(targets: list[Target]) -> list[Task]:
         if one_target and len(targets) > 1:
             names = "".join(f"\n  {target.name}" for target in targets)
             raise Error(f"There are {len(targets)} kinds of node. Name one, or use tune_many for all:{names}")
@@ -114,6 +112,27 @@ def _run(
         deterministic=options.deterministic,
         wait_for_nodes=options.wait_for_nodes,
     )
+    description = {name: _described(value) for name, value in vars(options).items()}
+    total = options.trials if options.trials or options.seconds or not one_target else DEFAULT_TRIALS
+    return run_session(make_tasks, specs, task_scheduler, options, settings, description, total)
+
+
+def run_session(
+    make_tasks: Callable[[list[Target]], list[Task]],
+    specs: Sequence[str | Target | None],
+    task_scheduler: Any,
+    options: Options,
+    settings: Settings,
+    description: dict[str, Any],
+    total: int | None = None,
+    announce: Callable[[Workers, list[Task]], None] = lambda workers, tasks: None,
+) -> list[TuneResult]:
+    """Check, connect, tune and stop. `total` sizes the progress bar, and `announce` precedes the search."""
+
+    def tasks_on(workers: Workers, wait: float) -> list[Task]:
+        chosen = [t for spec in specs for t in choose_targets(workers, spec, options.threads, wait)]
+        return make_tasks(list({target.key: target for target in chosen}.values()))
+
     parts = {
         "scheduler": make_part(task_scheduler, "task scheduler", ["next_task"], TASK_SCHEDULERS),
         "builder": None if options.builder is None else make_part(options.builder, "builder", ["build"]),
@@ -125,21 +144,24 @@ def _run(
     with ExitStack() as stack:
         stack.enter_context(_caller_undisturbed())
         tasks: list[Task] = []
+        travelling: list[Any] = []
         if runs_on_this_machine(options.address):  # then all bad input can be found before Ray starts
             with closing(LocalWorkers()) as here:
-                tasks = make_tasks(here, 0.0)
+                tasks = tasks_on(here, 0.0)
+        else:
+            travelling = [parts["builder"], parts["runner"], *options.space_parts()]
         path = options.db or Path(stack.enter_context(tempfile.TemporaryDirectory()), DEFAULT_DB)
         database = stack.enter_context(Database(path))
         if options.progress:
             from ray_msched.frontend.progress import show_progress
 
-            has_budget = options.trials or options.seconds or not one_target
-            callbacks.append(
-                stack.enter_context(show_progress(options.trials if has_budget else DEFAULT_TRIALS))
-            )
-        workers = stack.enter_context(connect(options.address, lambda: TorchImport.begin(tasks, settings)))
-        tasks = tasks or make_tasks(workers, options.wait_for_nodes)
-        description = {name: _described(value) for name, value in vars(options).items()}
+            callbacks.append(stack.enter_context(show_progress(total)))
+        workers = stack.enter_context(
+            connect(options.address, lambda: TorchImport.begin(tasks, settings), travelling)
+        )
+        tasks = tasks or tasks_on(workers, options.wait_for_nodes)
+        description = description | {"resolved_targets": sorted({task.context.target.name for task in tasks})}
+        announce(workers, tasks)
         outcomes = run_tasks(
             tasks, database, workers, settings, callbacks=callbacks, description=description, **parts
         )

@@ -103,6 +103,10 @@ class Dispatcher:
             self._room[target] = sum(map(_burst_size, self._offers[target]))
         return self._offers[target]
 
+    def room(self, target: Target) -> int:
+        """How many candidates keep the target's nodes busy."""
+        return self._room[target] if self.offers(target) else 0
+
     def has_room(self, target: Target) -> bool:
         return not self._is_full(target) and not self._unbuilt and self._builder_for(target) is not None
 
@@ -182,7 +186,7 @@ class Dispatcher:
         self._timing.clear()
 
     def _is_full(self, target: Target) -> bool:
-        room = self._room[target] if self.offers(target) else 0
+        room = self.room(target)
         return self._in_flight[target] >= (room if self.may_time else 2 * room)
 
     def _burst_is_due(self, node: Node, target: Target) -> bool:

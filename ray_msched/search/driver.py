@@ -14,11 +14,12 @@ from cost_models import CostModelError
 from ray_msched.database import Database, DatabaseError, Record
 from ray_msched.errors import Error
 from ray_msched.runtime import Artifact
+from ray_msched.search.budget import Budget
 from ray_msched.search.builder import Builder, LocalBuilder
 from ray_msched.search.callback import MeasureCallback
 from ray_msched.search.dispatch import Dispatcher, Job
 from ray_msched.search.events import Events
-from ray_msched.search.final import final_seconds, hold_finals
+from ray_msched.search.final import hold_finals
 from ray_msched.search.learner import Learner, TorchImport
 from ray_msched.search.runner import LocalRunner, Runner
 from ray_msched.search.strategy import BATCH_SIZE
@@ -27,12 +28,9 @@ from ray_msched.search.task_scheduler import GradientBased, TaskScheduler
 from ray_msched.search.trials import Services, Trials
 from ray_msched.search.workers import Workers
 
-DEFAULT_TRIALS = 64
-
 _TICK = 0.1  # seconds between looks at the clock and the nodes, when nothing happens
 _GRACE = 0.4  # seconds for which late work is awaited, since killing its worker costs more
 _SILENCE = 30.0  # seconds that a strategy may say "wait" with nothing to wait for
-_TRIALS_PER_SLOT_SECOND = 3
 
 
 @dataclass(frozen=True)
@@ -88,13 +86,7 @@ class _Driver:
         self._everyone, self._services, self._scheduler = everyone, services, scheduler
         self._settings, self._dispatcher = services.settings, services.dispatcher
         self._learners = list(dict.fromkeys(trials.learner for trials in everyone))
-        self._budget = self._settings.trials
-        if (
-            self._budget is None
-            and self._settings.seconds is None
-            and any(t.task.trials is None for t in everyone)
-        ):
-            self._budget = DEFAULT_TRIALS * len(everyone)
+        self._budget = Budget(everyone, self._settings, self._dispatcher)
         self._offered_at = {trials.status.target: time.monotonic() for trials in everyone}
         self._busy_at = time.monotonic()
         self._round: list[Job] = []
@@ -103,8 +95,9 @@ class _Driver:
         self._dispatcher.refresh()
         self._dispatcher.prepare(self._everyone[0].subject)
         TorchImport.begin([trials.task for trials in self._everyone], self._settings)
+        budget, slots = self._budget, sum(node.slots for node in self._services.workers.nodes())
         for trials in self._everyone:
-            trials.begin(self._expected_trials(trials), functools.partial(self._progress, trials))
+            trials.begin(budget.expected_trials(trials, slots), functools.partial(budget.progress, trials))
         while self._step():
             self._services.events.handle(_TICK)
         self._dispatcher.abandon()
@@ -128,7 +121,7 @@ class _Driver:
             self._feed_round()
         else:
             self._feed()
-        live = self._live()
+        live = self._budget.live()
         is_breeding = any(trials.deferred for trials in live)
         dispatcher.start_bursts(hurry=not is_breeding)
         if is_breeding or not dispatcher.is_idle or not all(dispatcher.offers(t.status.target) for t in live):
@@ -136,17 +129,20 @@ class _Driver:
         elif time.monotonic() - self._busy_at > _SILENCE:
             for trials in live:
                 trials.status.stop(f"the strategy proposed nothing for {_SILENCE:g} s")
-        is_owed_a_kernel = any(not t.leaders and (t.status.in_flight or t in live) for t in self._everyone)
-        if self._search_seconds_left() < -_GRACE and not is_owed_a_kernel:
+        is_owed_a_kernel = any(
+            not t.leaders and (t.status.in_flight or t.revisiting or t in live) for t in self._everyone
+        )
+        if self._budget.search_seconds_left() < -_GRACE and not is_owed_a_kernel:
             return False
         return bool(live or self._round) or not dispatcher.is_idle
 
     def _feed(self) -> None:
         """Fill the free slots. A task whose strategy says "wait" leaves its turn to the others."""
         waiting: set[Trials] = set()
-        while able := [
-            t for t in self._live() if t not in waiting and self._dispatcher.has_room(t.status.target)
-        ]:
+        while roomy := set(filter(self._dispatcher.has_room, self._offered_at)):
+            able = [t for t in self._budget.live() if t not in waiting and t.status.target in roomy]
+            if not able:
+                return
             trials = self._choose(able)
             if job := trials.next_job():
                 self._dispatcher.build(job)
@@ -160,7 +156,9 @@ class _Driver:
         for learner in self._learners:
             learner.update()
         waiting: set[Trials] = set()
-        while len(self._round) < BATCH_SIZE and (able := [t for t in self._live() if t not in waiting]):
+        while len(self._round) < BATCH_SIZE and (
+            able := [t for t in self._budget.live() if t not in waiting]
+        ):
             if any(trials.deferred for trials in able):
                 return
             trials = self._choose(able)
@@ -173,35 +171,12 @@ class _Driver:
             self._dispatcher.build(job)
 
     def _choose(self, able: list[Trials]) -> Trials:
-        by_status = {trials.status: trials for trials in able}
+        by_status = {trials.status: trials for trials in self._budget.furthest_behind(able)}
         choice = self._scheduler.next_task(list(by_status))
         if choice not in by_status:
             name = type(self._scheduler).__name__
             raise Error(f"{name}.next_task returned {choice!r}. Return one of the tasks that it is given.")
         return by_status[choice]
-
-    def _live(self) -> list[Trials]:
-        """The tasks that may start another trial."""
-        spare = math.inf if self._budget is None else self._budget - self._issued(self._everyone)
-        if spare <= 0:
-            return []
-        left = self._search_seconds_left()
-        live = [t for t in self._everyone if t.wants_trials and self._has_time(t, left)]
-        untried = [t for t in live if not self._issued([t])]
-        return untried if len(untried) >= spare else live  # a slow starter still gets its first trial
-
-    def _has_time(self, trials: Trials, left: float) -> bool:
-        if self._settings.seconds is None or left > self._dispatcher.seconds_to_finish(trials.status.target):
-            return True
-        # Even the shortest budget should yield a kernel.
-        return not trials.leaders and not trials.status.in_flight and trials.status.trials < BATCH_SIZE
-
-    def _search_seconds_left(self) -> float:
-        if self._settings.seconds is None:
-            return self._settings.seconds_left
-        offers = self._dispatcher.offers
-        finals = sum(final_seconds(t) / max(len(offers(t.status.target)), 1) for t in self._everyone)
-        return self._settings.seconds_left - finals
 
     def _end_tasks_without_nodes(self) -> None:
         for target, offered_at in self._offered_at.items():
@@ -213,37 +188,21 @@ class _Driver:
                 dropped = self._dispatcher.drop_waiting(target)
                 for trials in self._everyone:
                     if trials.status.target == target:
+                        trials.status.is_stranded |= trials.status.ended is None
                         trials.status.stop(f"no node is left for {target.name}; run again to resume")
                         lost = sum(job.subject is trials.subject for job in dropped)
                         trials.status.in_flight = max(trials.status.in_flight - lost, 0)
-
-    def _expected_trials(self, trials: Trials) -> int:
-        limits = [trials.task.trials, self._budget and self._budget // len(self._everyone)]
-        if self._settings.seconds is not None:
-            slots = sum(node.slots for node in self._services.workers.nodes())
-            limits.append(int(self._settings.seconds * slots * _TRIALS_PER_SLOT_SECOND / len(self._everyone)))
-        return min(limit for limit in limits if limit is not None)
-
-    def _progress(self, trials: Trials) -> float:
-        shares = [0.0]
-        if self._budget:
-            shares.append(self._issued(self._everyone) / self._budget)
-        if trials.task.trials:
-            shares.append(self._issued([trials]) / trials.task.trials)
-        if self._settings.seconds:
-            shares.append(1 - self._search_seconds_left() / self._settings.seconds)
-        return min(max(shares), 1.0)
-
-    @staticmethod
-    def _issued(some: Sequence[Trials]) -> int:
-        return sum(trials.status.trials + trials.status.in_flight for trials in some)
+                        trials.revisiting = 0
 
 
 def _summary(everyone: Sequence[Trials], settings: Settings) -> dict[str, Any]:
+    models = [learner.model for learner in dict.fromkeys(trials.learner for trials in everyone)]
     return {
-        "trials": sum(trials.status.trials for trials in everyone),
-        "failed": sum(trials.status.failed for trials in everyone),
+        "trials": sum(trials.status.trials - trials.resumed_trials for trials in everyone),
+        "failed": sum(trials.status.failed - trials.resumed_failures for trials in everyone),
         "wall_seconds": settings.elapsed,
+        "training_seconds": sum(model.training_seconds for model in models),
+        "prediction_seconds": sum(model.prediction_seconds for model in models),
     }
 
 

@@ -31,7 +31,13 @@ def hold_finals(everyone: Sequence[Trials], services: Services) -> None:
     groups: dict[object, list[Trials]] = defaultdict(list)
     for trials in everyone:
         groups[trials.status.dag.structural_hash, trials.status.target].append(trials)
-    waiting, dispatcher = [_Final(group, services) for group in groups.values()], services.dispatcher
+    waiting, dispatcher = [], services.dispatcher
+    for group in groups.values():
+        if all(trials.is_settled for trials in group):  # an earlier run held this final, and nothing is new
+            for trials in group:
+                trials.leaders.sort(key=lambda each: (each.record.confirmed_seconds is None, each.seconds))
+        else:
+            waiting.append(_Final(group, services))
     while waiting := [final for final in waiting if not final.is_over]:
         dispatcher.refresh()
         for final in waiting:

@@ -7,10 +7,9 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from ray_msched.database import Database, Record
+from ray_msched.database.traces import schedule_of
 from ray_msched.errors import Error
 from ray_msched.runtime import device_lock
-from ray_msched.schedule import Trace
-from ray_msched.search.builder import replayed
 from ray_msched.search.candidate import Candidate
 from ray_msched.search.population import featurised
 from ray_msched.search.task import Settings, Task
@@ -23,6 +22,8 @@ _BEST, _RECENT = 64, 192  # records replayed to warm the model; more would slow 
 class History:
     count: int = 0
     programs: set[str] = field(default_factory=set)
+    trials: list[float | None] = field(default_factory=list)
+    """The seconds of each, oldest first. A repeat timing is not a trial."""
     best: list[tuple[Candidate, Record]] = field(default_factory=list)
     timed: list[tuple[Candidate, float]] = field(default_factory=list)
     """The best and the most recent, with infinite seconds for a failure."""
@@ -37,6 +38,8 @@ def read_history(
     for record in database.records(dag, target, cache=cache, arm=arm, experiment=experiment):
         history.count += 1
         recent.append(record)
+        if record.trial:
+            history.trials.append(record.seconds)
         if record.program:
             history.programs.add(record.program)
     best = database.top_k(dag, target, _BEST, cache=cache, arm=arm, experiment=experiment)
@@ -44,7 +47,7 @@ def read_history(
     for record in best + [record for record in recent if record.id not in best_ids]:
         try:
             with device_lock().shared():
-                sch = replayed(dag, Trace.from_json(record.trace))
+                sch = schedule_of(record, dag)
                 if extractor is None:
                     candidate = Candidate.of(sch, "database")
                 else:

@@ -17,13 +17,29 @@ from ray_msched.search.strategy import BATCH_SIZE
 from ray_msched.search.task import Settings, Task
 from ray_msched.space import FeatureExtractor, PerStoreFeature
 
-_REST = 4  # times as long as an update took, before the next
+TRAINING_SHARE = 0.2  # of the driver's time, at most, for each model
+
 _WORTH_IMPORTING_TORCH = 12.0  # seconds of budget; a shorter run does better to spend them on trials
+
+
+class _ClockedModel(CheckedModel):
+    training_seconds = prediction_seconds = 0.0
+
+    def update(self, features: Sequence[np.ndarray], seconds: np.ndarray, groups: np.ndarray) -> None:
+        began = time.monotonic()
+        super().update(features, seconds, groups)
+        self.training_seconds += time.monotonic() - began
+
+    def predict(self, features: Sequence[np.ndarray]) -> np.ndarray:
+        began = time.monotonic()
+        scores = super().predict(features)
+        self.prediction_seconds += time.monotonic() - began
+        return scores
 
 
 class Learner:
     def __init__(self, model: CostModel) -> None:
-        self.model = CheckedModel(model)
+        self.model = _ClockedModel(model)
         self.extractor: FeatureExtractor = self.model.extractor or PerStoreFeature()
         self.update_seconds = 0.0
         self._lessons: list[tuple[np.ndarray, float, int]] = []
@@ -51,7 +67,7 @@ class Learner:
             began = time.monotonic()
             self.model.update(list(features), np.array(seconds), np.array(groups))
         self.update_seconds = time.monotonic() - began
-        self._next_update = time.monotonic() + _REST * self.update_seconds
+        self._next_update = time.monotonic() + (1 / TRAINING_SHARE - 1) * self.update_seconds
 
 
 def needs_torch(model: CostModel) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from cost_models import CostModel
@@ -45,6 +46,8 @@ class Settings:
     """One run's budget, shared by its tasks, and how it searches."""
 
     trials: int | None = None
+    arm_trials: Mapping[str | None, int] = field(default_factory=dict)
+    """By an arm's label, the trials that its tasks share on each target."""
     seconds: float | None = None
     started: float = field(default_factory=time.monotonic)
     """When `seconds` began to count, on `time.monotonic`."""
@@ -56,7 +59,7 @@ class Settings:
     wait_for_nodes: float = 0.0
     """How long a task waits when no node offers its target."""
     experiment: str | None = None
-    """Stored with the run. Tasks then learn only from records of this experiment."""
+    """Stored with the run. Tasks learn only from this experiment's records, which count towards budgets."""
 
     @property
     def elapsed(self) -> float:
@@ -83,6 +86,9 @@ class TaskStatus:
     """`best_seconds` after each trial."""
     ended: str | None = None
     """Why it takes no more trials, if it ended before the run's budget did."""
+
+    is_stranded: bool = False
+    """It ended because its target lost its last node."""
 
     def stop(self, reason: str) -> None:
         """Start no more trials. Those in flight are still recorded."""

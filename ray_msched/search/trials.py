@@ -67,6 +67,9 @@ class Trials:
         self.subject = Subject(self.status, share(dag), share(task.problem or Problem(dag)))
         self.leaders: list[Leader] = []
         self.deferred = 0  # futures that the strategy is waiting for
+        self.revisiting = 0  # earlier bests that are being built again
+        self.resumed_trials = self.resumed_failures = 0
+        self.is_settled = False  # a resumed task whose best has won a final
         self.is_closed = False
         self.first_error: str | None = None
         self._workload = services.database.commit_workload(dag)
@@ -84,6 +87,8 @@ class Trials:
         history = (
             read_history(services.database, task, settings, extractor) if settings.history else History()
         )
+        if settings.experiment is not None:
+            self._resume(history)
         self._programs = history.programs
         self._schedules = {candidate.fingerprint for candidate, _ in history.timed}
         for candidate, seconds in history.timed:
@@ -139,6 +144,25 @@ class Trials:
         self.task.strategy.post_tuning()
         self.is_closed = True
 
+    def _resume(self, history: History) -> None:
+        for seconds in history.trials:
+            self._count(seconds)
+        self.resumed_trials, self.resumed_failures = self.status.trials, self.status.failed
+        self.is_settled = not history.best or history.best[0][1].confirmed_seconds is not None
+        self._check_patience()
+
+    def _count(self, seconds: float | None) -> None:
+        status = self.status
+        status.trials += 1
+        status.failed += not seconds
+        self._stalled = 0 if seconds and seconds < 0.99 * status.best_seconds else self._stalled + 1
+        status.best_seconds = min(status.best_seconds, seconds or math.inf)
+        status.curve.append(status.best_seconds)
+
+    def _check_patience(self) -> None:
+        if self.task.patience is not None and self._stalled >= self.task.patience:
+            self.status.stop(f"no gain in {self._stalled} trials")
+
     def _job(self, proposal: Proposal, candidate: Candidate) -> Job:
         def on_built(job: Job) -> None:
             assert job.built is not None
@@ -165,16 +189,20 @@ class Trials:
 
         def on_built(job: Job) -> None:
             assert job.built is not None
+            self.revisiting -= 1
             if job.built.failure or job.built.program is None:
                 return
             if job.built.program == earlier.program:
                 self._lead(Leader(job, earlier, is_earlier=True))
             elif job.built.program not in self._programs:
                 self._programs.add(job.built.program)
+                self.revisiting += 1
+                self.is_settled = False
                 self._services.dispatcher.time(job)
 
         def on_timed(job: Job) -> None:
             assert earlier.id is not None
+            self.revisiting -= 1
             record = self._store(job, _measured(job), trial=0)
             if record.seconds:
                 database.confirm({earlier.id: record.seconds})
@@ -182,6 +210,7 @@ class Trials:
             else:
                 database.reject(earlier.id, record.status, record.error)
 
+        self.revisiting += 1
         self._services.dispatcher.build(Job(self.subject, candidate, on_built, on_timed))
 
     def _ask(self) -> bool:
@@ -221,18 +250,15 @@ class Trials:
         status, seconds = self.status, measurement.seconds
         record = self._store(job, measurement, trial=status.trials + 1)
         status.in_flight -= 1
-        status.trials += 1
-        self._stalled = 0 if seconds and seconds < 0.99 * status.best_seconds else self._stalled + 1
+        self.is_settled = False
+        self._count(seconds)
         if seconds:
             self._lead(Leader(job, record))
         else:
-            status.failed += 1
             self.first_error = self.first_error or f"{measurement.status}: {measurement.error}"
-        status.curve.append(status.best_seconds)
         self._learn(job.candidate, seconds)
         self._results.append((proposal, measurement))
-        if self.task.patience is not None and self._stalled >= self.task.patience:
-            status.stop(f"no gain in {self._stalled} trials")
+        self._check_patience()
         for callback in self._services.callbacks:
             callback.apply(status, record)
 

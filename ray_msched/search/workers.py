@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 from ray_msched.errors import Error
 from ray_msched.runtime import find_compiler
+from ray_msched.search.gpus import list_gpus
 from ray_msched.search.population import Breeder, Generation, Order, Population
 from ray_msched.space import FeatureExtractor, TuneContext
 from ray_msched.target import Target, available_cpus, probe_cpu
@@ -36,15 +37,18 @@ class Node:
     slots: int
     """How many builds it runs at once."""
     compiler_problem: str | None = None
+    compiler: str | None = None
+    gpus: tuple[str, ...] = ()
 
     @classmethod
     def here(cls, id: str = "local", name: str | None = None, slots: int | None = None) -> Node:
-        target, problem = probe_cpu(), None
+        target, compiler, problem = probe_cpu(), None, None
         try:
-            find_compiler(target)
+            compiler = find_compiler(target).version
         except Error as error:
             problem = str(error)
-        return cls(id, name or socket.gethostname(), target, slots or available_cpus(), problem)
+        name, slots = name or socket.gethostname(), slots or available_cpus()
+        return cls(id, name, target, slots, problem, compiler, list_gpus())
 
     def can_build(self, target: Target) -> bool:
         return self.compiler_problem is None and self.target.architecture == target.architecture

@@ -2,12 +2,15 @@ import os
 import sqlite3
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import ray_msched as ms
+from ray_msched.database import Database
 from ray_msched.frontend import kernels, session
+from ray_msched.runtime.verify import WrongResult
 from ray_msched.target import host_architecture
 from tests.search.stand_ins import MATMUL, simulate
 
@@ -45,10 +48,7 @@ def test_load_finds_nothing_for_another_shape_device_or_file(tuned, tmp_path):
 
 
 def test_load_checks_a_record_whose_source_has_changed(tuned, tmp_path, monkeypatch):
-    db = tmp_path / "copy.db"
-    with sqlite3.connect(tuned[0]) as source, sqlite3.connect(db) as copy:
-        source.backup(copy)
-        copy.execute("UPDATE records SET program = 'old' || id")
+    db = copy_of(tuned[0], tmp_path, "UPDATE records SET program = 'old' || id")
     np.testing.assert_array_equal(ms.load(SPEC, db)(A, B), A @ B)
     i, j = (ms.placeholder(shape) for shape in [(33, 17), (17, 40)])
     other = ms.ComputeDAG([i, j], [ms.compute((33, 40), lambda m, n: i[m, 0] + j[0, n])])
@@ -56,6 +56,45 @@ def test_load_checks_a_record_whose_source_has_changed(tuned, tmp_path, monkeypa
     monkeypatch.setattr(kernels, "generate", lambda *_: wrong)
     with pytest.raises(ms.NotTuned, match="fail their check"):
         ms.load(SPEC, db)
+
+
+def copy_of(db, tmp_path, statement):
+    with sqlite3.connect(db) as source, sqlite3.connect(tmp_path / "copy.db") as copy:
+        source.backup(copy)
+        copy.execute(statement)
+    return tmp_path / "copy.db"
+
+
+def test_load_checks_the_whole_output_unless_a_final_has(tuned, tmp_path, monkeypatch):
+    def wrong(kernel, problem):
+        raise WrongResult("the last row differs")
+
+    cut_short = copy_of(tuned[0], tmp_path, "UPDATE records SET confirmed_seconds = NULL")
+    np.testing.assert_array_equal(ms.load(SPEC, cut_short)(A, B), A @ B)
+    monkeypatch.setattr(kernels, "check_kernel", wrong)
+    with pytest.raises(ms.NotTuned, match="the last row differs"):
+        ms.load(SPEC, cut_short)
+    finalists = copy_of(tuned[0], tmp_path, "DELETE FROM records WHERE confirmed_seconds IS NULL")
+    np.testing.assert_array_equal(ms.load(SPEC, finalists)(A, B), A @ B)
+
+
+def test_load_refuses_a_trace_with_a_missing_decision(tmp_path):
+    record = simulate(tmp_path / "db", trials=1).record
+    with Database(tmp_path / "db") as database:
+        database.reject(record.id, "crashed", None)
+        database.commit_record(
+            replace(record, trace=record.trace | {"decisions": record.trace["decisions"][1:]})
+        )
+    with pytest.raises(ms.NotTuned, match="leaves a decision open"):
+        ms.load(MATMUL, tmp_path / "db")
+
+
+def test_the_summary_has_the_time_spent_in_the_model(tmp_path):
+    simulate(tmp_path / "db", trials=12)
+    with Database(tmp_path / "db") as database:
+        summary = database.runs()[0].summary
+    assert min(summary["training_seconds"], summary["prediction_seconds"]) > 0
+    assert summary["training_seconds"] + summary["prediction_seconds"] < summary["wall_seconds"]
 
 
 @pytest.mark.skipif(host_architecture() != "x86_64" or os.cpu_count() < 2, reason="needs two targets")

@@ -1,26 +1,11 @@
 import socket
-import sys
 
 import pytest
 
-from ray_msched.frontend.cli import main
 from ray_msched.target import probe_cpu
 
 SPEC = "matmul:m=16,n=24,k=8"
 LOCALLY = ["--address", "in-process"]
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["ray-msched", *arguments])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        return exit.value.code, *capsys.readouterr()
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    return run
 
 
 def test_tune_then_show_and_export(cli, tmp_path):

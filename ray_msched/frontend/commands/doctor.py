@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+
 import typer
 
 from ray_msched.frontend.commands import common
@@ -11,7 +13,7 @@ def doctor(address: common.Address = None) -> None:
     """Show what each node can do and what it lacks, with a target name to paste."""
     from ray_msched.cluster import connect
 
-    with connect(address) as workers:
+    with warnings.catch_warnings(action="ignore"), connect(address) as workers:  # they are listed below
         nodes, unusable = workers.nodes(), getattr(workers, "unusable", {})
     can_tune = False
     for node in nodes:
@@ -26,10 +28,15 @@ def doctor(address: common.Address = None) -> None:
         print(
             f"  has     {target.vector_registers} vector registers of {target.vector_bytes} bytes; {caches}"
         )
-        print(f"  builds  {node.compiler_problem or f'{node.slots} at a time, for {target.architecture}'}")
+        builds = f"{node.slots} at a time, for {target.architecture}, with {node.compiler}"
+        print(f"  builds  {node.compiler_problem or builds}")
         print(f"  times   {'yes' if is_buildable else 'nothing, until some node can build for it'}")
+        for gpu in node.gpus:
+            print(f"  gpu     {gpu}: unused, as this version generates CPU kernels only")
+        if not node.gpus:
+            print("  gpu     none")
     for name, why in unusable.items():
-        print(f"{name}\n  unusable  {why}\n  Install the same ray-msched on it as here.")
+        print(f"{name}\n  unusable  {why}")
     if not nodes and not unusable:
         print("No node has a CPU to offer. Add one to the cluster.")
     if not can_tune:

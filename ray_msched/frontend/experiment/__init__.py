@@ -1,0 +1,1 @@
+"""Experiment files: reading them, running them, and sending them to a cluster."""
