@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from ray_msched.errors import Error
+from ray_msched.ir import dtypes
 from ray_msched.ir.dag import ComputeDAG
 from ray_msched.schedule import Schedule
 
 
-class ArgInfo:
+class ArgInfo(ABC):
     """One argument of a kernel. Tensors are the only kind."""
 
-    def as_json(self) -> list[Any]:
-        raise NotImplementedError
+    @abstractmethod
+    def as_json(self) -> list[Any]: ...
 
     @staticmethod
     def from_json(data: Any) -> TensorInfo:
         match data:
             case ["TENSOR", str(dtype), [*shape]] if all(type(size) is int and size >= 0 for size in shape):
-                return TensorInfo(dtype, tuple(shape))
+                return TensorInfo(dtypes.dtype_name(dtype), tuple(shape))
         raise Error(f'{data!r} does not describe an argument. The form is ["TENSOR", "float32", [8, 4]].')
 
     @staticmethod

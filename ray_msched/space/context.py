@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from numbers import Real
 from random import Random
 from typing import Any
 
@@ -12,7 +14,7 @@ from ray_msched.errors import Error, IllegalStep
 from ray_msched.ir.dag import ComputeDAG
 from ray_msched.schedule import Schedule, Trace
 from ray_msched.space.decisions import nearby_decisions
-from ray_msched.space.protocols import Mutator, Postproc, ScheduleRule, SpaceGenerator
+from ray_msched.space.protocols import Mutator, Postproc, ScheduleFunction, ScheduleRule, SpaceGenerator
 from ray_msched.target import Target, resolve_target
 
 
@@ -28,40 +30,52 @@ class TuneContext:
         dag: ComputeDAG,
         target: Target | str | None = None,
         *,
-        space: SpaceGenerator | None = None,
+        space: SpaceGenerator | ScheduleFunction | None = None,
         rules: Sequence[ScheduleRule] | None = None,
         mutators: Sequence[Mutator] | None = None,
         postprocs: Sequence[Postproc] | None = None,
         seed: int = 0,
     ) -> None:
         # The built-in parts are written against this class.
-        from ray_msched.space.generators import PostOrderApply, ScheduleFn
+        from ray_msched.space.generators import PostOrderApply, as_generator
         from ray_msched.space.presets import defaults
 
+        if not isinstance(dag, ComputeDAG):
+            raise Error(f"a TuneContext needs a ComputeDAG, not {dag!r}. For a name, pass ms.workload(name).")
         self.dag = dag
         self.target = target if isinstance(target, Target) else resolve_target(target)
         self.rng = Random(seed)
         self.tally: Counter[tuple[str, str]] = Counter()
         self.errors: dict[str, str] = {}
         self.last_error: str | None = None
-        self._given = {"space": space, "rules": rules, "mutators": mutators, "postprocs": postprocs}
+        self._given: dict[str, Any] = {
+            "space": space,
+            "rules": rules,
+            "mutators": mutators,
+            "postprocs": postprocs,
+        }
         self._spaces: list[Trace] | None = None
         standard = defaults(self.target)
         self.rules: list[ScheduleRule] = self._adopt_all("rules", standard.rules)
         self.mutators: list[Mutator] = self._adopt_all("mutators", standard.mutators)
         self.postprocs: list[Postproc] = self._adopt_all("postprocs", standard.postprocs)
-        self._weights = [getattr(mutator, "weight", 1.0) for mutator in self.mutators]
-        if callable(space) and not hasattr(space, "generate_design_space"):
-            space = ScheduleFn(space)
-        self.space: SpaceGenerator = self.adopt(space or PostOrderApply(), "generate_design_space")
+        self._weights = [_weight(mutator) for mutator in self.mutators]
+        generator = PostOrderApply() if space is None else as_generator(space)
+        self.space: SpaceGenerator = self.adopt(generator, "generate_design_space")
 
     def adopt(self, part: Any, method: str) -> Any:
         """The part, ready for use in this context."""
         if isinstance(part, type) or not callable(getattr(part, method, None)):
             raise Error(f"{part!r} cannot be used here: pass an instance of a class that has `{method}`.")
         if hasattr(part, "initialize"):
-            part = part.clone() if hasattr(part, "clone") else copy.copy(part)
-            part.initialize(self)
+            name = type(part).__name__
+            try:
+                part = part.clone() if hasattr(part, "clone") else copy.copy(part)
+                part.initialize(self)
+            except Error:
+                raise
+            except Exception as error:
+                raise Error(f"{name} could not be copied and initialised: {error!r}") from error
         return part
 
     def _adopt_all(self, kind: str, standard: Sequence[Any]) -> list[Any]:
@@ -72,7 +86,7 @@ class TuneContext:
 
     def fork(self, seed: int) -> TuneContext:
         """The same space with a random state, and a tally, of its own."""
-        forked = TuneContext(self.dag, self.target, seed=seed, **self._given)  # type: ignore[arg-type]
+        forked = TuneContext(self.dag, self.target, seed=seed, **self._given)
         forked._spaces = self._spaces
         return forked
 
@@ -137,11 +151,10 @@ class TuneContext:
             except Exception as error:
                 self.note_failure(name, error)
                 return None
-            self.tally[
-                name, "rejected" if not accepted else "applied" if sch.step_count > steps else "no_effect"
-            ] += 1
             if not accepted:
+                self.tally[name, "rejected"] += 1
                 return None
+            self.tally[name, "applied" if has_changed(sch, steps) else "no_effect"] += 1
         return sch
 
     def neighbours(self, trace: Trace) -> Iterator[Trace]:
@@ -154,3 +167,17 @@ class TuneContext:
     def note_failure(self, name: str, error: Exception) -> None:
         self.tally[name, "raised"] += 1
         self.last_error = self.errors[name] = f"{name} raised {type(error).__name__}: {error}"
+
+
+def has_changed(sch: Schedule, steps: int) -> bool:
+    """Whether any step after the first `steps` did more than look something up or draw a number."""
+    return sch.step_count > steps and any(
+        not step.kind.startswith(("get_", "sample_")) for step in sch.trace.instructions[steps:]
+    )
+
+
+def _weight(mutator: Mutator) -> float:
+    weight = getattr(mutator, "weight", 1.0)
+    if not isinstance(weight, Real) or not 0 <= float(weight) < math.inf:
+        raise Error(f"the weight of {type(mutator).__name__} must be a number from 0 up, not {weight!r}.")
+    return float(weight)

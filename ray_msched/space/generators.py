@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import cast
 
 from ray_msched.errors import Error
 from ray_msched.ir.dag import ComputeDAG
 from ray_msched.schedule import Schedule
-from ray_msched.space.context import TuneContext
-from ray_msched.space.protocols import ScheduleRule, SpaceGenerator, UsesContext
+from ray_msched.space.context import TuneContext, has_changed
+from ray_msched.space.protocols import ScheduleFunction, ScheduleRule, SpaceGenerator, UsesContext
 
 # Forking copies a schedule, so a long DAG keeps fewer forks than `max_spaces`.
 _STAGES_IN_ALL_SPACES = 400
@@ -56,8 +57,13 @@ class PostOrderApply(UsesContext):
             raise Error(f"the rule {name} failed on the stage {sch.get(stage)}: {error!r}") from error
         if not isinstance(forks, list | tuple) or not all(isinstance(fork, Schedule) for fork in forks):
             raise Error(f"the rule {name} returned {forks!r}. Return a list of schedules, such as [sch].")
-        changed = len(forks) > 1 or any(fork.step_count > steps for fork in forks)
-        self.context.tally[name, "applied" if changed else "no_effect" if forks else "rejected"] += 1
+        if len(set(map(id, forks))) < len(forks):
+            raise Error(f"the rule {name} returned one schedule twice. Make each fork with sch.copy().")
+        if any(has_changed(fork, steps) for fork in forks):
+            outcome = "applied"
+        else:
+            outcome = "duplicate" if len(forks) > 1 else "no_effect" if forks else "rejected"
+        self.context.tally[name, outcome] += 1
         return forks
 
 
@@ -69,7 +75,7 @@ def _stage_numbers(sch: Schedule) -> list[int]:
 class ScheduleFn(UsesContext):
     """A function that schedules by hand: it edits its argument, or returns one schedule or several."""
 
-    def __init__(self, function: Callable[[Schedule], Schedule | Sequence[Schedule] | None]) -> None:
+    def __init__(self, function: ScheduleFunction) -> None:
         self.function = function
 
     def generate_design_space(self, dag: ComputeDAG) -> list[Schedule]:
@@ -84,11 +90,17 @@ class ScheduleFn(UsesContext):
         return list(result)
 
 
+def as_generator(space: SpaceGenerator | ScheduleFunction) -> SpaceGenerator:
+    if hasattr(space, "generate_design_space") or not callable(space):
+        return cast(SpaceGenerator, space)
+    return ScheduleFn(space)
+
+
 class Union:
     """The design spaces of several generators together."""
 
-    def __init__(self, generators: Sequence[SpaceGenerator]) -> None:
-        self.generators = list(generators)
+    def __init__(self, generators: Sequence[SpaceGenerator | ScheduleFunction]) -> None:
+        self.generators = [as_generator(each) for each in generators]
 
     def initialize(self, context: TuneContext) -> None:
         self.generators = [context.adopt(each, "generate_design_space") for each in self.generators]

@@ -6,7 +6,7 @@ Any of them may also have `initialize(context)`. It is then copied for each Tune
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from ray_msched.ir.dag import ComputeDAG
     from ray_msched.space.candidate import MeasureCandidate
     from ray_msched.space.context import TuneContext
+
+ScheduleFunction = Callable[[Schedule], Schedule | Sequence[Schedule] | None]
 
 
 class SpaceGenerator(Protocol):

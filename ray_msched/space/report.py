@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ray_msched.errors import Error
@@ -36,24 +37,24 @@ def survey(context: TuneContext, samples: int = 200) -> list[PartReport]:
     seen: set[int] = set()
     for _ in range(samples if spaces else 0):
         sch = context.sample(spaces)
-        tally[
-            generator, "rejected" if not sch else "duplicate" if sch.fingerprint() in seen else "applied"
-        ] += 1
         if sch is None:
+            tally[generator, "rejected"] += 1
             continue
-        seen.add(sch.fingerprint())
+        fingerprint = sch.fingerprint()
+        tally[generator, "duplicate" if fingerprint in seen else "applied"] += 1
+        seen.add(fingerprint)
         for mutator in context.mutators:
             mutated = context.mutate_with(mutator, sch.trace)
-            if mutated and mutated[0].fingerprint() == sch.fingerprint():
+            if mutated and mutated[0].fingerprint() == fingerprint:
                 tally[mutated[1], "applied"] -= 1
                 tally[mutated[1], "duplicate"] += 1
-    kinds = {
+    kinds: dict[str, Sequence[object]] = {
         "space": [context.space],
         "rule": context.rules,
         "mutator": context.mutators,
         "postproc": context.postprocs,
     }
-    names = {type(part).__name__: kind for kind, parts in kinds.items() for part in parts}  # type: ignore[attr-defined]
+    names = {type(part).__name__: kind for kind, parts in kinds.items() for part in parts}
     if "replay" in context.errors:
         names["replay"] = "trace"
     outcomes = ("applied", "no_effect", "duplicate", "rejected", "raised")

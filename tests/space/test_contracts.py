@@ -1,0 +1,131 @@
+"""What every generator, rule, mutator, postproc and extractor promises. A new one joins its list."""
+
+import json
+
+import cloudpickle
+import numpy as np
+import pytest
+
+import ray_msched as ms
+from ray_msched import space
+from ray_msched.schedule import Trace
+from tests.space.workloads import DEGENERATE, OWN, assert_right, context_of, samples, target
+
+DEFAULTS = space.defaults()
+GENERATORS = [
+    space.PostOrderApply(),
+    space.ScheduleFn(lambda sch: None),
+    space.Union([space.PostOrderApply(max_spaces=2), lambda sch: [sch, sch.copy()]]),
+]
+POSTPROCS = [*DEFAULTS.postprocs, space.DisallowDynamicLoop()]
+EXTRACTORS = [space.PerStoreFeature()]
+
+
+def name_of(part):
+    return type(part).__name__
+
+
+@pytest.fixture(scope="module")
+def dags():
+    return [make() for make in OWN + DEGENERATE]
+
+
+def assert_replays(sch):
+    again = ms.Schedule(sch.dag)
+    Trace.from_json(json.loads(json.dumps(sch.trace.as_json()))).apply_to_schedule(again)
+    assert str(again) == str(sch)
+
+
+def test_every_public_part_is_held_to_its_contract():
+    public = [getattr(space, name) for name in space.__all__]
+    parts = {
+        each
+        for each in public
+        if not each.__module__.endswith("protocols")
+        and any(hasattr(each, method) for method in ("apply", "generate_design_space", "extract_from"))
+    }
+    assert parts == set(
+        map(type, [*GENERATORS, *DEFAULTS.rules, *DEFAULTS.mutators, *POSTPROCS, *EXTRACTORS])
+    )
+
+
+@pytest.mark.parametrize("generator", GENERATORS, ids=name_of)
+def test_a_generator_gives_schedules_that_replay(generator, dags):
+    for dag in dags:
+        schedules = context_of(dag, space=generator).space.generate_design_space(dag)
+        assert schedules
+        for sch in schedules:
+            assert_replays(sch)
+
+
+@pytest.mark.parametrize("rule", DEFAULTS.rules, ids=name_of)
+def test_a_rule_works_alone(rule, dags):
+    for dag in dags:
+        for sch in samples(context_of(dag, rules=[rule]), 8):
+            assert_replays(sch)
+        assert ms.codegen.generate(sch, target()).source
+
+
+@pytest.mark.parametrize("rule", DEFAULTS.rules, ids=name_of)
+def test_the_other_rules_work_without_it(rule, dags):
+    for dag in dags:
+        context = context_of(dag, rules=[each for each in DEFAULTS.rules if each is not rule])
+        assert_replays(samples(context, 8)[0])
+
+
+@pytest.mark.parametrize("mutator", DEFAULTS.mutators, ids=name_of)
+def test_a_mutator_changes_one_decision_and_leaves_its_argument(mutator, dags):
+    changes = 0
+    for dag in dags:
+        context = context_of(dag, mutators=[mutator])
+        for sch in samples(context, 6):
+            trace = sch.trace
+            before, mutant = trace.as_json(), context.mutators[0].apply(trace)
+            assert trace.as_json() == before
+            if mutant is not None:
+                assert mutant.instructions == trace.remove_postproc().instructions
+                assert sum(trace.decisions[i] != mutant.decisions[i] for i in trace.decisions) == 1
+                changes += context.realize(mutant) is not None
+    assert changes
+
+
+@pytest.mark.parametrize("postproc", POSTPROCS, ids=name_of)
+def test_a_postproc_works_alone_and_draws_nothing(postproc, dags):
+    for dag in dags:
+        (own,) = context_of(dag, postprocs=[postproc]).postprocs
+        for sch in samples(context_of(dag, postprocs=[]), 4):
+            decisions = sch.trace.decisions
+            assert isinstance(own.apply(sch), bool)
+            assert sch.trace.decisions == decisions
+            assert_replays(sch)
+
+
+@pytest.mark.parametrize("extractor", EXTRACTORS, ids=name_of)
+def test_an_extractor_gives_a_finite_matrix_for_each_candidate(extractor, dags):
+    widths = set()
+    for dag in dags:
+        context = context_of(dag)
+        candidates = [space.MeasureCandidate.of(sch) for sch in (ms.Schedule(dag), *samples(context, 12))]
+        matrices = extractor.extract_from(context, candidates)
+        assert len(matrices) == len(candidates)
+        for matrix in matrices:
+            assert matrix.dtype == np.float32 and matrix.ndim == 2 and len(matrix)
+            assert np.isfinite(matrix).all()
+            widths.add(matrix.shape[1])
+        assert extractor.extract_from(context, []) == []
+    assert len(widths) == 1
+
+
+def test_every_part_can_travel_to_a_worker():
+    parts = [*GENERATORS, *DEFAULTS.rules, *DEFAULTS.mutators, *POSTPROCS, *EXTRACTORS]
+    assert list(map(type, cloudpickle.loads(cloudpickle.dumps(parts)))) == list(map(type, parts))
+
+
+@pytest.mark.parametrize("make", OWN + DEGENERATE)
+def test_samples_and_their_mutants_compute_the_right_numbers(make):
+    context = context_of(make())
+    first, *_, last = samples(context, 8)
+    for _ in range(6):
+        last = (context.mutate(last.trace) or [last])[0]
+    assert_right(first)
+    assert_right(last)
