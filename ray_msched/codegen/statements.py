@@ -98,3 +98,14 @@ def rebuilt(block: Block, change: Callable[[Statement], Block]) -> Block:
             statement = replace(statement, body=rebuilt(statement.body, change))
         result.extend(change(statement))
     return tuple(result)
+
+
+def rolled_up(block: Block) -> Block:
+    """Without unrolled reduction loops: for code at an edge, which takes longer to compile than to run."""
+
+    def change(statement: Statement) -> Block:
+        if isinstance(statement, For) and statement.kind is LoopKind.UNROLLED and statement.loop.is_reduction:
+            return (replace(statement, kind=LoopKind.SERIAL),)
+        return (statement,)
+
+    return rebuilt(block, change)

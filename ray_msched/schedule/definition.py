@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 from ray_msched.ir import dtypes
 from ray_msched.ir.affine import affine_forms, as_conditions, from_index
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, Reduce, post_order
+from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, Reduce, is_op, post_order
 from ray_msched.ir.index import Index
 from ray_msched.ir.normal_form import identity
 from ray_msched.ir.tensor import Tensor
@@ -168,16 +168,31 @@ class Definition:
 
         return self.remember(("inline", producer), derive)
 
+    def working_type(self, source: Tensor) -> str:
+        """The wider type that every read of `source` is cast to at once, if there is one; else its own."""
+        uses = {
+            node.dtype if is_op(node, "cast") else None
+            for node in self.nodes
+            for arg in node.args
+            if isinstance(arg, Read) and arg.tensor is source
+        }
+        dtype = uses.pop() if len(uses) == 1 else None
+        return dtype if dtype and dtypes.itemsize(dtype) > dtypes.itemsize(source.dtype) else source.dtype
+
     def reading_copy(self, source: Tensor) -> tuple[Definition, Definition]:
-        """A copy of `source`, and this definition reading that instead."""
+        """A copy of `source`, in its working type, and this definition reading that instead."""
 
         def derive(_: Definition) -> tuple[Definition, Definition]:
-            cache = Tensor(f"{source.name}_read", source.shape, source.dtype)
+            cache = Tensor(f"{source.name}_read", source.shape, self.working_type(source))
             done: dict[Expr, Expr] = {}
             for node in self.nodes:
                 args = tuple(done[arg] for arg in node.args)
-                is_source = isinstance(node, Read) and node.tensor is source
-                done[node] = Read(cache, args) if is_source else node.with_args(args) if args else node
+                if isinstance(node, Read) and node.tensor is source:
+                    done[node] = Read(cache, args)
+                elif is_op(node, "cast") and args[0].dtype == node.dtype:
+                    done[node] = args[0]
+                else:
+                    done[node] = node.with_args(args)
             return _copy(source, cache), self._with_value(done[self.value])
 
         return self.remember(("cache_read", source), derive)
@@ -207,4 +222,6 @@ class Definition:
 
 def _copy(source: Tensor, destination: Tensor) -> Definition:
     axes = tuple(IterDomain(extent, f"d{position}_") for position, extent in enumerate(source.shape))
-    return Definition(destination, axes, Read(source, tuple(Axis(axis) for axis in axes)))
+    value = Read(source, tuple(Axis(axis) for axis in axes))
+    is_widened = destination.dtype != source.dtype
+    return Definition(destination, axes, Op("cast", (value,), destination.dtype) if is_widened else value)

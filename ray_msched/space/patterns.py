@@ -16,6 +16,7 @@ from ray_msched.ir.index import ZERO, Division, Index
 from ray_msched.ir.tensor import Tensor
 from ray_msched.schedule import LoopRef, Schedule, StageRef
 from ray_msched.schedule.state import Stage, State
+from ray_msched.space import notes
 
 
 class Walk(NamedTuple):
@@ -103,7 +104,7 @@ def straighten(sch: Schedule, stage: StageRef) -> Pattern:
 def fuse_epilogue(sch: Schedule, stage: StageRef, loop: LoopRef) -> None:
     """Apply the stage's consumer to each tile as `loop` finishes it, if it is elementwise."""
     consumers = sch.state.consumers(sch.get(stage))
-    if len(consumers) == 1:
+    if len(consumers) == 1 and notes.PACK not in consumers[0].annotations:
         with suppress(IllegalStep):
             sch.reverse_compute_at(sch.get_stage(consumers[0]), loop)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ray_msched.codegen.c.library import Library, stored_as
 from ray_msched.codegen.c.names import Names
+from ray_msched.codegen.c.operations import Operand
 from ray_msched.codegen.c.stores import store_lines
 from ray_msched.codegen.memory import MemoryPlan
 from ray_msched.codegen.program import ALIGNMENT
@@ -45,15 +46,19 @@ class LoopPrinter:
     def block(self, block: Block) -> list[str]:
         lines = []
         updated: set[Buffer] = set()
+        loaded: dict[str, Operand] = {}
         for statement in block:
             if isinstance(statement, Store):
                 if _broadcasts_into_accumulator(statement):
                     if not updated or statement.buffer in updated:
                         lines.append("MS_RELOAD;")
                         updated.clear()
+                        loaded.clear()
                     updated.add(statement.buffer)
-                lines += store_lines(statement, self.library, self.names)
-            elif isinstance(statement, For):
+                lines += store_lines(statement, self.library, self.names, loaded)
+                continue
+            loaded.clear()
+            if isinstance(statement, For):
                 lines += self._loop(statement)
             elif isinstance(statement, If):
                 lines += self._branch(statement)

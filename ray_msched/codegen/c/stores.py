@@ -27,13 +27,16 @@ from ray_msched.ir.normal_form import identity
 _LONGEST_INLINE = 160
 
 
-def store_lines(store: Store, library: Library, names: Names) -> list[str]:
-    return _StorePrinter(store, library, names).lines()
+def store_lines(store: Store, library: Library, names: Names, loaded: dict[str, Operand]) -> list[str]:
+    """`loaded` has the values that the statements just before this one read from memory."""
+    if not store.buffer.is_variable:
+        loaded.clear()
+    return _StorePrinter(store, library, names, loaded).lines()
 
 
 class _StorePrinter:
-    def __init__(self, store: Store, library: Library, names: Names) -> None:
-        self.store, self.library, self.names = store, library, names
+    def __init__(self, store: Store, library: Library, names: Names, loaded: dict[str, Operand]) -> None:
+        self.store, self.library, self.names, self.loaded = store, library, names, loaded
         self.lane, self.width = store.lanes or (IterDomain(1), 1)
         self.operations = Operations(library, self.width)
         self.printed: list[str] = []
@@ -67,7 +70,13 @@ class _StorePrinter:
         if isinstance(node, Test):
             return self._test(node.conditions)
         if isinstance(node, Load):
-            return self._load(node, [self._named(arg) for arg in args])
+            operand = self._load(node, [self._named(arg) for arg in args])
+            if node.buffer.is_variable or not self.store.buffer.is_variable:
+                return operand
+            # A register tile uses each operand many times; naming it once is quicker to read and to compile.
+            if operand.text not in self.loaded:
+                self.loaded[operand.text] = self._named(operand)
+            return self.loaded[operand.text]
         if node.op == "blend":
             return self.operations.apply("where", [self._active_lanes(), *args], node.dtype)
         if node.op == "check":

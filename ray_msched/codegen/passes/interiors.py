@@ -13,6 +13,7 @@ from ray_msched.codegen.statements import (
     Statement,
     Store,
     guarded,
+    rolled_up,
     walk,
 )
 from ray_msched.codegen.values import Conditions, conditions_in
@@ -44,7 +45,9 @@ class _Interiors(Rewriter):
         tests = facts.undecided(hopeful.values())
         if not hopeful or tests is None:
             return tile
-        return guarded(tests, _Dropping(set(hopeful)).block(tile, facts, {}), tile)
+        return guarded(
+            tests, _Dropping(set(hopeful)).block(tile, facts, {}), rolled_up(tile) if tests else ()
+        )
 
 
 def _is_tile(statement: Statement) -> bool:

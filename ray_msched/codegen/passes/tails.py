@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ray_msched.codegen.facts import Facts, reduced
 from ray_msched.codegen.rewriter import Rewriter, Values
-from ray_msched.codegen.statements import TILE_KINDS, Block, For, If, Store, guarded, walk
+from ray_msched.codegen.statements import TILE_KINDS, Block, For, If, Store, guarded, rolled_up, walk
 from ray_msched.codegen.values import negated
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.index import Index
@@ -43,8 +43,8 @@ class _Tails(Rewriter):
         if cut is None:
             return self.block(body, facts, {})
         inner = _Tails(self.versions // 2 + self.versions % 2)
-        whole, edge = (inner._versioned(body, facts.assuming([side])) for side in (cut, negated(cut)))
-        return guarded((cut,), whole, edge)
+        whole = inner._versioned(body, facts.assuming([cut]))
+        return guarded((cut,), whole, inner._versioned(rolled_up(body), facts.assuming([negated(cut)])))
 
 
 def _next_cut(body: Block, facts: Facts) -> Index | None:

@@ -161,7 +161,7 @@ def _blockings(pattern: Pattern) -> list[_Blocking | None]:
 
 
 def _offer_packing(sch: Schedule, stage: StageRef, pattern: Pattern, vector: IterDomain) -> None:
-    """A copy, which the search may inline away, of each vector operand that is read more than once."""
+    """A copy, which the search may inline away, of each reused operand that is a vector or narrow."""
     state = sch.state
     constants = {each.tensor for each in state.constant_stages()}
     for read in pattern.reads:
@@ -170,12 +170,12 @@ def _offer_packing(sch: Schedule, stage: StageRef, pattern: Pattern, vector: Ite
         is_fixed = tensor.constant or tensor in constants  # RewriteLayout packs these ahead of the call
         is_placed = tensor in state.writers and state.writers[tensor].storage is not None
         is_plain = len(accesses) == 1 and accesses[0].affine_indices is not None and 0 not in tensor.shape
-        if (
-            read.moves_with(vector)
-            and pattern.is_reused_along(read)
-            and is_plain
-            and not (is_fixed or is_placed)
-        ):
+        if is_fixed or is_placed or not is_plain or not pattern.is_reused_along(read):
+            continue
+        if not read.moves_with(vector):
+            if definition.working_type(tensor) != tensor.dtype:
+                sch.cache_read(stage, tensor)  # converted once, on vectors; RandomComputeLocation places it
+        else:
             cache = sch.cache_read(stage, tensor)
             sch.annotate(cache, 1, key=notes.PACK)
             sch.compute_at(cache, sch.sample_compute_location(cache, decision=int(Location.ROOT)))
