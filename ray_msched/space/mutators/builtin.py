@@ -42,7 +42,7 @@ class MutateTileSize(_MutateDecision):
 class MutateLoopOrder(_MutateDecision):
     """Moves one loop of a sampled order."""
 
-    weight = 1.5
+    weight = 1.0
     topics = ("order",)
 
 
@@ -56,12 +56,12 @@ class MutateComputeLocation(_MutateDecision):
 class MutateUnroll(_MutateDecision):
     """Picks another limit on unrolling."""
 
-    weight = 0.7
+    weight = 0.5
     topics = (notes.UNROLL,)
 
 
 class MutateParallel(_MutateDecision):
     """Changes how many outer loops the threads share, or whether there are threads at all."""
 
-    weight = 0.5
+    weight = 0.25
     topics = (notes.PARALLEL,)
