@@ -30,7 +30,7 @@ def identity(op: str, dtype: str) -> Const:
 def normalize(
     tensors: Sequence[Tensor], outputs: Sequence[Tensor]
 ) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...], dict[Tensor, Tensor]]:
-    """The stages, producers first; the one that fills each output; and the one that stands for each tensor."""
+    """The stages, producers first; the one that fills each output; and each tensor's own."""
     stages: list[Tensor] = []
     stage_of = {tensor: tensor for tensor in tensors if tensor.body is None}
     for tensor in tensors:

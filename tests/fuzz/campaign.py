@@ -50,7 +50,7 @@ class Case:
         rng = Random(f"schedule {self.seed}")
         self.target = Target(isa=self.isa, threads=rng.randint(1, 3))
         is_sampled = self.seed % _PER_DAG == _PER_DAG - 1
-        allowed = _USUAL_SOURCE_BYTES * (8 if rng.random() < 0.04 else 1)
+        allowed = _USUAL_SOURCE_BYTES * (6 if rng.random() < (0.25 if is_sampled else 0.04) else 1)
         for attempt in count():
             self.sch = (
                 from_space(self.dag, self.target, rng) if is_sampled else from_primitives(self.dag, rng)

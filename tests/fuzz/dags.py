@@ -29,6 +29,10 @@ _MATHS = (ms.exp, ms.log, ms.sqrt, ms.sin, ms.cos, ms.tanh, ms.erf)
 def random_case(rng):
     """A DAG and its inputs. An index among those may be out of range only where an output depends on it."""
     builder = _Builder(rng)
+    if rng.random() < 0.08:
+        dag = _named_workload(rng)
+        builder.is_plain = True
+        return dag, [builder.inputs[builder.new_input(each.shape, each.dtype)] for each in dag.inputs]
     for _ in range(rng.choice((1, 1, 1, 2, 2, 2, 2, 3, 3, 4))):
         builder.add_stage()
     outputs = [builder.stages[-1]]
@@ -37,6 +41,26 @@ def random_case(rng):
     if rng.random() < 0.04:
         outputs.append(builder.unproved_gather())
     return ms.ComputeDAG(list(builder.inputs), outputs), list(builder.inputs.values())
+
+
+def _named_workload(rng):
+    """A small one of the kinds that get register tiles, packing and row fusion."""
+    m, n, k = rng.choices(_EXTENTS[:-1], k=3)
+    window = f"h={rng.randint(3, 7)},w={rng.randint(3, 13)},stride={rng.randint(1, 2)}"
+    channels = f"ci={rng.randint(1, 5)},co={n}"
+    constant = f"constant={rng.choice(('true', 'false'))}"
+    specs = (
+        f"matmul:m={m},n={n},k={k},{constant}",
+        f"dense:m={m},n={n},k={k},{constant}",
+        f"conv2d:{window},{channels},bias=true,activation=relu,{constant}",
+        f"conv2d_transpose:{window},{channels}",
+        f"depthwise_conv2d:{window},c={n}",
+        f"max_pool2d:{window},c={n}",
+        f"softmax:m={m},n={n}",
+        f"layer_norm:m={m},n={n}",
+        f"attention:heads=2,seq={m},dim={k},causal=true",
+    )
+    return ms.workload(f"{rng.choice(specs)},dtype={rng.choice(('float32',) * 4 + ('float64', 'float16'))}")
 
 
 class _Builder:

@@ -54,7 +54,8 @@ class Toolchain:
                 "-O0",
                 "-ftrivial-auto-var-init=pattern",
             ]
-        return [self.compiler, *flags]
+        # gcc 12 can crash on arithmetic in vectors twice as wide as the processor's.
+        return [self.compiler if isa == self.isa else "clang", *flags]
 
     def launcher(self):
         architecture = Target(isa=self.isa).architecture

@@ -36,4 +36,5 @@ def cursors_declaration(threads: int) -> str:
 def stealing_loop(jobs: int, threads: int, cursor: int) -> str:
     """The head of a loop whose body runs `jobs.begin` to `jobs.end`."""
     piece = max(1, jobs // (_PIECES_PER_THREAD * threads))
-    return f"for (ms_jobs jobs = {{{jobs}, {piece}, {cursor}, 0, 0, 0}}; ms_take(&jobs, taken, thread, threads);)"
+    start = f"{{{jobs}, {piece}, {cursor}, 0, 0, 0}}"
+    return f"for (ms_jobs jobs = {start}; ms_take(&jobs, taken, thread, threads);)"

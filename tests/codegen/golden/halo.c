@@ -1,0 +1,56 @@
+#include <stdint.h>
+
+#ifndef MS_ENTRY
+#define MS_ENTRY
+#endif
+#define MS_HELPER static inline __attribute__((always_inline, unused))
+#ifdef __has_builtin
+#define MS_HAS(builtin) __has_builtin(builtin)
+#else
+#define MS_HAS(builtin) 0
+#endif
+#ifdef __clang__
+#define MS_SHUFFLE(mask, x, ...) __builtin_shufflevector(x, x, __VA_ARGS__)
+#else
+#define MS_SHUFFLE(mask, x, ...) __builtin_shuffle(x, (mask){__VA_ARGS__})
+#endif
+#define MS_RELOAD __asm__ volatile("" ::: "memory")
+
+/* Warnings that guess at a writer's slips. Each compiler lacks some, hence the first two lines. */
+#pragma GCC diagnostic ignored "-Wpragmas"
+#pragma GCC diagnostic ignored "-Wunknown-warning-option"
+#pragma GCC diagnostic ignored "-Wbitwise-instead-of-logical"
+#pragma GCC diagnostic ignored "-Wbool-compare"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#pragma GCC diagnostic ignored "-Wpsabi"
+#pragma GCC diagnostic ignored "-Wtautological-compare"
+#pragma GCC diagnostic ignored "-Wtype-limits"
+
+MS_HELPER int64_t ms_minimum_i64(int64_t a, int64_t b) {
+  return a < b ? a : b;
+}
+
+MS_ENTRY int ms_pack(void *const *args, void *packed, void *workspace, int threads) {
+  (void)args, (void)packed, (void)workspace, (void)threads;
+  int status = 0;
+  return status;
+}
+
+static __attribute__((noinline)) void ms_nest0(const float *restrict in0, float *restrict out0) {
+  for (int64_t i0 = 0; i0 < 3; i0++) {
+    float temp0[10] __attribute__((aligned(64)));
+    for (int64_t i1 = 0; i1 < ms_minimum_i64(10, -8 * i0 + 22); i1++) {
+      temp0[i1] = in0[8 * i0 + i1] * 2.0f;
+    }
+    for (int64_t i1 = 0; i1 < ms_minimum_i64(8, -8 * i0 + 20); i1++) {
+      out0[8 * i0 + i1] = temp0[i1] + temp0[i1 + 2];
+    }
+  }
+}
+
+MS_ENTRY int ms_run(void *const *args, void *packed, void *workspace, int threads) {
+  (void)args, (void)packed, (void)workspace, (void)threads;
+  int status = 0;
+  ms_nest0(args[0], args[1]);
+  return status;
+}

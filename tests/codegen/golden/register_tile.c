@@ -1,0 +1,141 @@
+#include <stdint.h>
+
+#ifndef MS_ENTRY
+#define MS_ENTRY
+#endif
+#define MS_HELPER static inline __attribute__((always_inline, unused))
+#ifdef __has_builtin
+#define MS_HAS(builtin) __has_builtin(builtin)
+#else
+#define MS_HAS(builtin) 0
+#endif
+#ifdef __clang__
+#define MS_SHUFFLE(mask, x, ...) __builtin_shufflevector(x, x, __VA_ARGS__)
+#else
+#define MS_SHUFFLE(mask, x, ...) __builtin_shuffle(x, (mask){__VA_ARGS__})
+#endif
+#define MS_RELOAD __asm__ volatile("" ::: "memory")
+
+/* Warnings that guess at a writer's slips. Each compiler lacks some, hence the first two lines. */
+#pragma GCC diagnostic ignored "-Wpragmas"
+#pragma GCC diagnostic ignored "-Wunknown-warning-option"
+#pragma GCC diagnostic ignored "-Wbitwise-instead-of-logical"
+#pragma GCC diagnostic ignored "-Wbool-compare"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#pragma GCC diagnostic ignored "-Wpsabi"
+#pragma GCC diagnostic ignored "-Wtautological-compare"
+#pragma GCC diagnostic ignored "-Wtype-limits"
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+typedef float f32x8 __attribute__((vector_size(32)));
+typedef float f32x8_u __attribute__((vector_size(32), aligned(4)));
+typedef int32_t i32x8 __attribute__((vector_size(32)));
+
+MS_HELPER f32x8 ms_splat_f32x8(float x) {
+  return (f32x8){x, x, x, x, x, x, x, x};
+}
+
+MS_HELPER f32x8 ms_select_f32x8(i32x8 mask, f32x8 a, f32x8 b) {
+  return (f32x8)((mask & (i32x8)a) | (~mask & (i32x8)b));
+}
+
+MS_HELPER f32x8 ms_load4_f32x8(const float *p) {
+#if defined(__AVX__) && MS_HAS(__builtin_ia32_maskloadps256)
+  return (f32x8)__builtin_ia32_maskloadps256((const f32x8 *)p, (i32x8){-1, -1, -1, -1});
+#else
+  return (f32x8){p[0], p[1], p[2], p[3]};
+#endif
+}
+
+MS_HELPER void ms_store4_f32x8(float *p, f32x8 x) {
+  __builtin_memcpy(p, &x, 4 * sizeof *p);
+}
+
+MS_ENTRY int ms_pack(void *const *args, void *packed, void *workspace, int threads) {
+  (void)args, (void)packed, (void)workspace, (void)threads;
+  int status = 0;
+  return status;
+}
+
+static __attribute__((noinline)) void ms_nest0(const float *restrict in0, const float *restrict in1, float *restrict out0, int64_t begin, int64_t end) {
+  for (int64_t i0 = begin; i0 < end; i0++) {
+    for (int64_t i1 = 0; i1 < 1; i1++) {
+      f32x8 temp0 = {0};
+      f32x8 temp1 = {0};
+      f32x8 temp2 = {0};
+      f32x8 temp3 = {0};
+      {
+        f32x8 acc0 = {0};
+        f32x8 acc1 = {0};
+        f32x8 acc2 = {0};
+        f32x8 acc3 = {0};
+        acc0 = ms_splat_f32x8(0.0f);
+        acc1 = ms_splat_f32x8(0.0f);
+        acc2 = ms_splat_f32x8(0.0f);
+        acc3 = ms_splat_f32x8(0.0f);
+        for (int64_t k2 = 0; k2 < 6; k2++) {
+          MS_RELOAD;
+          const float t0 = in0[12 * i0 + k2];
+          const f32x8 t1 = *(const f32x8_u *)&in1[16 * i1 + 20 * k2];
+          acc0 = acc0 + (t0 * t1);
+          const f32x8 t2 = *(const f32x8_u *)&in1[16 * i1 + 20 * k2 + 8];
+          acc1 = acc1 + (t0 * t2);
+          const float t3 = in0[12 * i0 + k2 + 6];
+          acc2 = acc2 + (t3 * t1);
+          acc3 = acc3 + (t3 * t2);
+        }
+        temp0 = acc0;
+        temp1 = acc1;
+        temp2 = acc2;
+        temp3 = acc3;
+      }
+      *(f32x8_u *)&out0[40 * i0 + 16 * i1] = ms_select_f32x8(((i32x8)(temp0 < ms_splat_f32x8(0.0f))), ms_splat_f32x8(0.0f), temp0);
+      *(f32x8_u *)&out0[40 * i0 + 16 * i1 + 8] = ms_select_f32x8(((i32x8)(temp1 < ms_splat_f32x8(0.0f))), ms_splat_f32x8(0.0f), temp1);
+      *(f32x8_u *)&out0[40 * i0 + 16 * i1 + 20] = ms_select_f32x8(((i32x8)(temp2 < ms_splat_f32x8(0.0f))), ms_splat_f32x8(0.0f), temp2);
+      *(f32x8_u *)&out0[40 * i0 + 16 * i1 + 28] = ms_select_f32x8(((i32x8)(temp3 < ms_splat_f32x8(0.0f))), ms_splat_f32x8(0.0f), temp3);
+    }
+    for (int64_t i1 = 1; i1 < 2; i1++) {
+      f32x8 temp4 = {0};
+      f32x8 temp5 = {0};
+      {
+        f32x8 acc4 = {0};
+        f32x8 acc5 = {0};
+        acc4 = ms_splat_f32x8(0.0f);
+        acc5 = ms_splat_f32x8(0.0f);
+        for (int64_t k2 = 0; k2 < 6; k2++) {
+          MS_RELOAD;
+          const float t4 = in0[12 * i0 + k2];
+          const f32x8 t5 = ms_load4_f32x8(&in1[16 * i1 + 20 * k2]);
+          acc4 = acc4 + (t4 * t5);
+          const float t6 = in0[12 * i0 + k2 + 6];
+          acc5 = acc5 + (t6 * t5);
+        }
+        temp4 = acc4;
+        temp5 = acc5;
+      }
+      ms_store4_f32x8(&out0[40 * i0 + 16 * i1], ms_select_f32x8(((i32x8)(temp4 < ms_splat_f32x8(0.0f))), ms_splat_f32x8(0.0f), temp4));
+      ms_store4_f32x8(&out0[40 * i0 + 16 * i1 + 20], ms_select_f32x8(((i32x8)(temp5 < ms_splat_f32x8(0.0f))), ms_splat_f32x8(0.0f), temp5));
+    }
+  }
+}
+
+static void ms_run_team(void *const *args, void *packed, void *workspace, int64_t thread, int64_t threads, int *status) {
+  (void)args, (void)packed, (void)workspace, (void)status;
+  ms_nest0(args[0], args[1], args[2], 4 * thread / threads, 4 * (thread + 1) / threads);
+}
+
+MS_ENTRY int ms_run(void *const *args, void *packed, void *workspace, int threads) {
+  (void)args, (void)packed, (void)workspace, (void)threads;
+  int status = 0;
+#ifdef _OPENMP
+  if (threads > 1) {
+#pragma omp parallel num_threads(threads) reduction(max : status)
+    ms_run_team(args, packed, workspace, omp_get_thread_num(), omp_get_num_threads(), &status);
+  } else
+#endif
+    ms_run_team(args, packed, workspace, 0, 1, &status);
+  return status;
+}

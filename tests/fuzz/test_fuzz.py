@@ -1,0 +1,42 @@
+"""A short run of the fuzzer. `make fuzz` runs it long."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.fuzz import campaign
+from tests.fuzz.campaign import run_campaign
+
+
+def test_random_programs_are_right_and_use_every_primitive():
+    report = run_campaign(seed=0, programs=96)
+    assert not report.failures, "\n\n".join(report.failures)
+    assert not report.unused
+
+
+@pytest.mark.parametrize(
+    ("seed", "options"),
+    [
+        (120, {"sanitize": True}),
+        (180, {"compiler": "clang"}),
+        (240, {"isa": "armv8-a"}),
+        (300, {"isa": "x86-64-v4"}),
+    ],
+    ids=["sanitizers", "clang", "aarch64", "sixteen lanes"],
+)
+def test_other_toolchains(seed, options):
+    report = run_campaign(seed, programs=12, **options)
+    assert not report.failures, "\n\n".join(report.failures)
+
+
+def test_a_wrong_program_is_reported_with_what_repeats_it(monkeypatch):
+    generate = campaign.generate
+
+    def doing_nothing(sch, target):
+        program = generate(sch, target)
+        entry = "MS_ENTRY int ms_run(void *const *args, void *packed, void *workspace, int threads) {"
+        return replace(program, source=program.source.replace(entry, entry + " if (threads) return 0;"))
+
+    monkeypatch.setattr(campaign, "generate", doing_nothing)
+    (failure,) = run_campaign(seed=3, programs=1).failures
+    assert "--seed 3 " in failure and "are wrong" in failure and "sch.get_stage(" in failure
