@@ -1,0 +1,107 @@
+"""A computation gives the same numbers, and the same kind of schedule, however it is written."""
+
+import numpy as np
+import pytest
+
+import ray_msched as ms
+from ray_msched.codegen import generate
+from ray_msched.ir.reference import expect
+from ray_msched.space import TuneContext
+from ray_msched.target import resolve_target
+
+
+def interleaved_convolution(dtype="float32", staged=True):
+    x = ms.placeholder((5, 6), dtype, name="x")
+    w = ms.placeholder((4, 6, 19), dtype, name="w")
+    tap, channel = ms.reduce_axis(4), ms.reduce_axis(6)
+    if staged:
+        spread = ms.compute((9, 6), lambda i, c: ms.where(i % 2 == 0, x[i // 2, c], 0))
+        padded = ms.compute((13, 6), lambda i, c: ms.where((i < 2) | (i >= 11), 0, spread[i - 2, c]))
+    else:
+        padded = ms.compute(
+            (13, 6), lambda i, c: ms.where((i >= 2) & (i < 11) & (i % 2 == 0), x[(i - 2) // 2, c], 0)
+        )
+    out = ms.compute(
+        (10, 19), lambda i, o: ms.sum(padded[i + tap, channel] * w[3 - tap, channel, o], [tap, channel])
+    )
+    return ms.ComputeDAG([x, w], [out])
+
+
+def samples(dag, step, count=3):
+    context = TuneContext(dag)
+    spaces = [s for s in context.design_spaces() if any(i.kind == step for i in s.instructions)]
+    assert spaces, f"no design space uses {step}"
+    found = [sch for _ in range(20) if (sch := context.sample(spaces))]
+    assert len(found) >= count
+    return found[:count]
+
+
+def small_integers(dag):
+    rng = np.random.default_rng(0)
+    return [rng.integers(-3, 4, tensor.shape).astype(tensor.dtype) for tensor in dag.inputs]
+
+
+@pytest.mark.parametrize(("dtype", "staged"), [("float32", True), ("float16", False), ("int32", True)])
+def test_interleaved_zeros_are_skipped(dtype, staged):
+    dag = interleaved_convolution(dtype, staged)
+    inputs = small_integers(dag)
+    (expected,) = expect(dag, inputs)
+    for sch in samples(dag, "skip_zeros"):
+        np.testing.assert_array_equal(ms.build(sch)(*inputs), expected.value)
+
+
+@pytest.mark.parametrize("poison", [np.inf, np.nan])
+def test_a_skipped_zero_times_infinity_is_still_nan(poison):
+    dag = interleaved_convolution()
+    x, w = small_integers(dag)
+    x[x == 0] = 1
+    w[1, 2, 7] = poison
+    padded = np.zeros((13, 6), np.float32)
+    padded[2:11:2] = x
+    with np.errstate(invalid="ignore"):
+        expected = np.stack([(padded[i : i + 4, :, None] * w[::-1]).sum((0, 1)) for i in range(10)])
+    assert np.isnan(expected[:, 7]).any() and np.isinf(expected).any() == np.isinf(poison)
+    for sch in samples(dag, "skip_zeros"):
+        np.testing.assert_array_equal(ms.build(sch)(x, w), expected)
+
+
+def test_padding_inside_a_reduction_becomes_a_stage():
+    x, w = ms.placeholder((21, 3)), ms.placeholder((5, 3, 10))
+    tap, channel = ms.reduce_axis(5), ms.reduce_axis(3)
+
+    def element(i, o):
+        at = 2 * i + tap - 2
+        return ms.sum(
+            ms.where((at >= 0) & (at < 21), x[at, channel], 1.5) * w[tap, channel, o], [tap, channel]
+        )
+
+    dag = ms.ComputeDAG([x, w], [ms.compute((11, 10), element)])
+    a, b = small_integers(dag)
+    padded = np.pad(a, ((2, 2), (0, 0)), constant_values=1.5)
+    expected = np.stack([np.einsum("tc,tco->o", padded[2 * i : 2 * i + 5], b) for i in range(11)])
+    for sch in samples(dag, "cache_padding"):
+        np.testing.assert_array_equal(ms.build(sch)(a, b), expected)
+
+
+def test_a_cache_of_a_narrow_operand_holds_it_widened():
+    a, b = ms.placeholder((7, 9), "int8"), ms.placeholder((9, 20), "int8")
+    k = ms.reduce_axis(9)
+    c = ms.compute((7, 20), lambda i, j: ms.sum(a[i, k].astype("int32") * b[k, j].astype("int32"), k))
+    sch = ms.Schedule(ms.ComputeDAG([a, b], [c]))
+    assert sch.get(sch.cache_read(sch.get_stage(c), b)).tensor.dtype == "int32"
+    x, y = np.full((7, 9), -128, np.int8), np.full((9, 20), 127, np.int8)
+    np.testing.assert_array_equal(ms.build(sch)(x, y), np.full((7, 20), -128 * 127 * 9))
+
+
+def test_threads_that_take_each_others_jobs_do_each_once():
+    x = ms.placeholder((1009, 37))
+    k = ms.reduce_axis(37)
+    total = ms.compute(1009, lambda i: ms.sum(x[i, k], k))
+    sch = ms.Schedule(ms.ComputeDAG([x], [total]))
+    stage = sch.get_stage(total)
+    rows, _ = sch.get_loops(stage)
+    sch.parallel(rows)
+    assert "ms_take" in generate(sch, resolve_target("cpu", 2)).source
+    kernel, values = ms.build(sch, threads=2), np.arange(1009 * 37, dtype=np.float32).reshape(1009, 37) % 11
+    for _ in range(200):
+        np.testing.assert_array_equal(kernel(values, out=np.full(1009, np.nan, np.float32)), values.sum(1))
