@@ -73,7 +73,7 @@ class VectorizeReduction(UsesContext):
             each for read in pattern.reads if read.moves_with(loop) for each in pattern.is_reused_along(read)
         }
         rows = [each for each in pattern.spatial if each in shared][-2:]
-        shapes = {
+        shapes: dict[int, list[tuple[int, ...]]] = {
             0: [(4,), (8,), (2,), (1,)],
             1: [(4, 2), (8, 1), (4, 1), (2, 4), (1, 4)],
             2: [(3, 4, 1), (2, 4, 1), (1, 4, 2)],
