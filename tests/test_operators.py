@@ -29,7 +29,8 @@ ODD_SHAPES = [
 
 
 def tuned(dag):
-    result = ms.tune(dag, trials=3, db=None, address="in-process")
+    """The best of a few random candidates; a search would often return the untuned kernel."""
+    result = ms.tune(dag, trials=2, strategy="replay-trace", rules=["default"], db=None, address="in-process")
     assert result.trials and not result.failed
     return result.kernel()
 

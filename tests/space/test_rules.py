@@ -13,6 +13,7 @@ from tests.space.workloads import (
     assert_right,
     blur,
     centred,
+    channels_first,
     context_of,
     distances,
     kinds_of,
@@ -78,6 +79,22 @@ def test_reused_costly_stages_and_reductions_are_not_inlined(make):
     dag = make()
     (sch,) = forks(dag, space.AutoInline())
     assert names(sch) == names(ms.Schedule(dag))
+
+
+def test_padding_inside_a_reduction_becomes_a_stage():
+    (sch,) = forks(channels_first(), space.ExtractPadding())
+    assert len(sch.state.stages) == 2
+    assert not any(op.op == "where" for op in stage_named(sch, "Y").definition.operations)
+    assert_right(sch)
+
+
+def test_interleaved_zeros_are_never_stored():
+    X, W, k = ms.placeholder((20, 9)), ms.placeholder((4,)), ms.reduce_axis(4)
+    spread = ms.compute((40, 9), lambda t, c: ms.where(t % 2 == 0, X[t // 2, c], 0))
+    Y = ms.compute((37, 9), lambda t, c: ms.sum(spread[t + k, c] * W[k], axis=k), name="Y")
+    sch = forks(ms.ComputeDAG([X, W], [Y]), space.SkipZeros())[-1]
+    assert names(sch) == ["Y"]
+    assert_right(sch)
 
 
 def test_row_fusion_puts_a_rows_stages_under_one_loop():
