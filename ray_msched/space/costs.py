@@ -18,7 +18,8 @@ LOOP_ENTRY = 3.0
 TILE_ENTRY = 6.0
 EMPTYING = 0.5  # for each accumulator stored
 RESUMING = 1.7  # times that, if it was loaded too
-FORK = 2500.0
+FORK = 5000.0  # once a call
+BARRIER = 2500.0  # for each parallel loop
 
 USABLE_L1 = 1.0
 USABLE_L2 = 0.6

@@ -101,7 +101,7 @@ def _row(state: State, stage: Stage, target: Target, steps: LoopSteps) -> list[f
     return [
         compute * share,
         memory * share,
-        overhead * share + (costs.FORK if parts and not outer else 0),
+        overhead * share + (costs.FORK / len(steps.parts) + costs.BARRIER if parts and not outer else 0),
         iterations,
         summary.cheap_ops,
         summary.costly_ops,
