@@ -176,7 +176,8 @@ class Definition:
             for arg in node.args
             if isinstance(arg, Read) and arg.tensor is source
         }
-        dtype = uses.pop() if len(uses) == 1 else None
+        is_stored_uncast = isinstance(self.value, Read) and self.value.tensor is source
+        dtype = uses.pop() if len(uses) == 1 and not is_stored_uncast else None
         return dtype if dtype and dtypes.itemsize(dtype) > dtypes.itemsize(source.dtype) else source.dtype
 
     def reading_copy(self, source: Tensor) -> tuple[Definition, Definition]:

@@ -100,6 +100,9 @@ class _Builder:
             elif not self.is_plain and rng.random() < 0.4:
                 wide = self.data.integers(-(2**63), 2**63, shape)
                 values = self.data.normal(0, 2, shape) if is_float(dtype) else wide
+            if is_float(dtype) and prod(shape) > 3 and rng.random() < 0.06:
+                values = values.astype(float)
+                values.flat[rng.randrange(values.size)] = rng.choice((np.inf, -np.inf, np.nan))
         tensor = ms.placeholder(shape, dtype, f"in{len(self.inputs)}", constant=rng.random() < 0.25)
         self.inputs[tensor] = np.asarray(values).astype(numpy_dtype(dtype))
         return tensor
@@ -152,7 +155,11 @@ class _Builder:
                 else:
                     along.append(axes[-1] if role == "reduce" else next(spatial))
             axes = axes or [ms.reduce_axis(rng.randint(1, 5))]
-            term = self.combined(self.read(source, [*i, *axes], along, odd=0.1), [*i, *axes])
+            term = self.read(source, [*i, *axes], along, odd=0.1)
+            if "window" in roles and rng.random() < 0.5:
+                weighted = [*axes, *i[-1:]]
+                return ms.sum(term * self.new_input([axis.extent for axis in weighted])[weighted], axes)
+            term = self.combined(term, [*i, *axes])
             if len(axes) > 1 and rng.random() < 0.2:
                 term = self.combined(self.reduced(term, [axes.pop()]), [*i, *axes])
             if rng.random() < 0.12:

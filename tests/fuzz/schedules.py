@@ -41,6 +41,8 @@ class _Walk:
         self.sch = Schedule(dag, rng.getrandbits(32))
         self.state = self.sch.state
         self.plan = (
+            (self.skip_zeros, 0.6),
+            (self.cache_padding, 0.3),
             (self.compute_inline, 0.2),
             (self.compute_at, 0.55),
             (self.rewrite_layout, 0.25),
@@ -165,6 +167,12 @@ class _Walk:
         return self.sch.get_stage(
             self.rng.choice(self.state.consumers(self.sch.get(stage)) or self.state.stages)
         )
+
+    def skip_zeros(self, stage):
+        self.sch.skip_zeros(stage)
+
+    def cache_padding(self, stage):
+        self.sch.cache_padding(stage)
 
     def compute_inline(self, stage):
         self.sch.compute_inline(stage)

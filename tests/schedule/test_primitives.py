@@ -152,6 +152,35 @@ def test_a_tensor_names_its_own_stage_though_labels_repeat():
     assert sch.state.producers(cache) == [sch.get(sch.get_stage(c))]
 
 
+def test_a_cache_is_widened_only_if_every_read_is():
+    x = ms.placeholder(9, "int32", "X")
+    for body, dtype in (lambda i: x[i].astype("int64") * 2, "int64"), (lambda i: x[x[i]], "int32"):
+        sch, stage, i = start(ms.ComputeDAG([x], [ms.compute(9, body, "C")]), "C")
+        sch.vectorize(i)
+        assert sch.get(sch.cache_read(stage, x)).tensor.dtype == dtype
+        assert run(sch, np.arange(9)[::-1]).tolist() == [
+            *(range(9) if dtype == "int32" else range(16, -1, -2))
+        ]
+
+
+def padded_window():
+    x, w, k = ms.placeholder(6, name="X"), ms.placeholder(3, name="W"), ms.reduce_axis(3, "k")
+    out = ms.compute(6, lambda i: ms.sum(ms.where((i + k > 0) & (i + k < 7), x[i + k - 1], 0) * w[k], k), "C")
+    return ms.ComputeDAG([x, w], [out])
+
+
+@pytest.mark.parametrize("step", ["cache_padding", "skip_zeros"])
+@pytest.mark.parametrize("w", [[1, 2, 3], [np.inf, 2, 3]])
+def test_padding_is_cached_or_skipped_and_zero_times_infinity_stays_nan(step, w):
+    sch, c, _, _ = start(padded_window(), "C")
+    added = getattr(sch, step)(c)
+    assert extents(sch, added) == ([8] if step == "cache_padding" else [6, 3])
+    x = np.arange(1.0, 7)
+    with np.errstate(invalid="ignore"):
+        expected = (np.lib.stride_tricks.sliding_window_view(np.pad(x, 1), 3) * w).sum(axis=1)
+    np.testing.assert_array_equal(run(sch, x, w), expected)
+
+
 def gather(places):
     """C[i] = A[B[i]], where B is computed by `places` from the axis and the input I."""
     a, given = ms.placeholder(8, name="A"), ms.placeholder(8, "int64", "I")
@@ -241,6 +270,9 @@ REFUSALS = [
     (stencil, "rewrite_layout(B)", "at one affine index"),
     (diamond, "rewrite_layout(B)", "read by one stage"),
     (dense_relu, "rewrite_layout(C)", "must be elementwise"),
+    (matmul, "cache_padding(C)", "it has no where"),
+    (matmul, "skip_zeros(C)", "not a sum of where"),
+    (padded_window, "unroll(k); skip_zeros(C)", "already been scheduled"),
     (matmul, "rfactor(i)", "not a reduction loop"),
     (matmul, "decompose_reduction(C, i); rfactor(k)", "before decompose_reduction"),
     (matmul, "compute_at(cache_read(C, 'A'), i); rfactor(k)", "has been placed"),
