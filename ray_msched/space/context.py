@@ -17,6 +17,8 @@ from ray_msched.space.decisions import nearby_decisions
 from ray_msched.space.protocols import Mutator, Postproc, ScheduleFunction, ScheduleRule, SpaceGenerator
 from ray_msched.target import Target, resolve_target
 
+_MOST_DRAWN = 32
+
 
 class TuneContext:
     """Samples, mutates and finishes candidates. None, for any part, means the default for the target.
@@ -109,9 +111,16 @@ class TuneContext:
         return [sch.trace.remove_postproc().simplified() for sch in schedules]
 
     def sample(self, spaces: Sequence[Trace] | None = None) -> Schedule | None:
-        """A random design space with its decisions drawn afresh; None if that was rejected."""
+        """A random design space with its decisions drawn afresh; None if that was rejected.
+
+        In a long trace only some are drawn, and the rest stay as the rules set them: among hundreds of
+        random decisions there is always a ruinous one.
+        """
         trace = self.rng.choice(spaces or self.design_spaces())
-        return self.realize(trace.without_decisions())
+        kept = self.rng.sample(list(trace.decisions), max(0, len(trace.decisions) - _MOST_DRAWN))
+        return self.realize(
+            Trace(trace.instructions, {position: trace.decisions[position] for position in kept})
+        )
 
     def mutate(self, trace: Trace) -> tuple[Schedule, str] | None:
         """One random mutator's result, finished, and that mutator's name."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from itertools import pairwise
 from math import gcd, prod
+from operator import attrgetter
 from typing import NamedTuple
 
 from ray_msched.codegen.buffers import flatten
@@ -17,6 +18,8 @@ from ray_msched.ir.tensor import Tensor
 from ray_msched.schedule import LoopRef, Schedule, StageRef
 from ray_msched.schedule.state import Stage, State
 from ray_msched.space import notes
+
+_EXTENT = attrgetter("extent")
 
 
 class Walk(NamedTuple):
@@ -117,4 +120,4 @@ def is_minor(state: State, stage: Stage) -> bool:
 
 
 def volume(loops: list[IterDomain] | tuple[IterDomain, ...]) -> int:
-    return prod(loop.extent for loop in loops)
+    return prod(map(_EXTENT, loops))

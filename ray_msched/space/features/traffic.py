@@ -53,6 +53,10 @@ class LoopSteps:
 
     def of_index(self, index: Index) -> Steps:
         steps: Steps = []
+        if len(index.terms) == 1:  # nearly always a whole axis
+            ((atom, scale),) = index.terms.items()
+            if scale == 1 and isinstance(atom, IterDomain):
+                return self.of(atom)
         for domain, scale, divisor in linear_terms(index):
             found = self.of(domain)
             steps += found if scale == divisor else [(loop, step * scale / divisor) for loop, step in found]
