@@ -53,9 +53,9 @@ def _pack_constants(sch: Schedule, stage: Stage) -> None:
         accesses = stage.definition.reads_of(read.tensor)
         is_constant = read.tensor.constant or state.writers.get(read.tensor) in constants
         cells = volume([loop for loop in loops if read.moves_with(loop)])
-        if is_constant and len(accesses) == 1 and accesses[0].affine_indices is not None:
-            if 1 < cells <= _MAX_GROWTH * prod(read.tensor.shape):
-                cache = sch.cache_read(sch.get_stage(stage), read.tensor, "global")
-                _pack(sch, cache)
-                sch.annotate(cache, 1, key=notes.VECTORIZE)
-                sch.annotate(cache, 16, key=notes.PARALLEL)
+        is_plain = len(accesses) == 1 and accesses[0].affine_indices is not None
+        if is_constant and is_plain and 1 < cells <= _MAX_GROWTH * prod(read.tensor.shape):
+            cache = sch.cache_read(sch.get_stage(stage), read.tensor, "global")
+            _pack(sch, cache)
+            sch.annotate(cache, 1, key=notes.VECTORIZE)
+            sch.annotate(cache, 16, key=notes.PARALLEL)

@@ -15,7 +15,7 @@ from ray_msched.space.patterns import volume
 
 
 class SkipZeros:
-    """A sum of products over an operand interleaved with zeros, as in a transposed convolution, skips them."""
+    """A sum of products skips the zeros interleaved in an operand, as in a transposed convolution."""
 
     def apply(self, sch: Schedule, stage: StageRef) -> list[Schedule]:
         own = sch.get(stage)
