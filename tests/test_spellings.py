@@ -105,3 +105,14 @@ def test_threads_that_take_each_others_jobs_do_each_once():
     kernel, values = ms.build(sch, threads=2), np.arange(1009 * 37, dtype=np.float32).reshape(1009, 37) % 11
     for _ in range(200):
         np.testing.assert_array_equal(kernel(values, out=np.full(1009, np.nan, np.float32)), values.sum(1))
+
+
+def test_unnamed_axes_are_told_apart():
+    x = ms.placeholder((10, 10))
+    r, s = ms.reduce_axis(3), ms.reduce_axis(3)
+    out = ms.compute((8, 8), lambda i, j: ms.sum(x[i + r, j + s], [r, s]))
+    sch = ms.Schedule(ms.ComputeDAG([x], [out]))
+    before = sch.fingerprint()
+    *_, first, second = sch.get_loops(sch.get_stage(out))
+    sch.reorder(second, first)
+    assert sch.fingerprint() != before

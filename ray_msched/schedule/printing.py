@@ -47,7 +47,7 @@ def _inequality(guard: Index) -> str:
 def summarise(state: State) -> list[object]:
     """What shapes the generated code, leaving out loops of one iteration."""
     summary: list[object] = []
-    guests = state.attach_map
+    guests, numbers = state.attach_map, {stage: number for number, stage in enumerate(state.created)}
 
     def add(loop: IterDomain) -> None:
         if loop.extent > 1:
@@ -58,12 +58,12 @@ def summarise(state: State) -> list[object]:
 
     for stage in state.stages:
         summary.extend(
-            (stage.name, len(stage.definition.nodes), stage.scope[0], type(stage.storage) is LoopOrder)
+            (numbers[stage], len(stage.definition.nodes), stage.scope[0], type(stage.storage) is LoopOrder)
         )
         for loop in stage.loops:
             if loop is stage.init_loop:
                 summary.append(0)
             add(loop)
             if loop in guests:
-                summary.extend(guest.name for guest in guests.stages_at(loop))
+                summary.extend(numbers[guest] for guest in guests.stages_at(loop))
     return summary

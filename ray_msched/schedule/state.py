@@ -7,7 +7,6 @@ inside the loop that it is attached to, and what it computes there covers what t
 from __future__ import annotations
 
 from enum import StrEnum
-from math import prod
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -111,11 +110,21 @@ def _definitions(dag: ComputeDAG) -> tuple[Definition, ...]:
     if dag not in _DEFINITIONS:
         needed, kept = set(dag.results), []
         for tensor in reversed(dag.stages):
-            if tensor in needed and prod(tensor.shape):
+            if tensor in needed and 0 not in tensor.shape:
                 kept.append(Definition.of(tensor))
                 needed.update(kept[-1].sources)
+                _tell_apart(kept[-1].all_axes)
         _DEFINITIONS[dag] = tuple(reversed(kept))
     return _DEFINITIONS[dag]
+
+
+def _tell_apart(axes: tuple[IterDomain, ...]) -> None:
+    """Loops are printed and fingerprinted by name, and unnamed axes all have the same one."""
+    names: set[str] = set()
+    for axis in axes:
+        while axis.name in names:
+            axis.name += "'"
+        names.add(axis.name)
 
 
 class State:
