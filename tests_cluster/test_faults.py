@@ -37,7 +37,7 @@ def command(folder, *arguments, prefix=(), variables=None):
 
 
 def assert_all_end(processes):
-    wait_for(lambda: not any(map(is_alive, processes)), 60)
+    wait_for(lambda: not any(map(is_alive, processes)), 30)
 
 
 class Stalls:
@@ -79,7 +79,7 @@ def killing(marker, kill):
     victims = []
 
     def strike():
-        wait_for(marker.exists)
+        wait_for(marker.exists, 60)
         victim = psutil.Process(int(marker.read_text()))
         victims.extend([victim, *victim.children(recursive=True)])
         kill(victim)
@@ -88,6 +88,7 @@ def killing(marker, kill):
     thread.start()
     yield victims
     thread.join()
+    assert victims
 
 
 @pytest.mark.parametrize("part", ["runner", "builder", "postprocs"])
@@ -101,8 +102,8 @@ def test_a_killed_worker_or_actor_costs_no_trial(tmp_path, part):
     with local_cluster() as cluster:
         cluster.add_node(1, {"DOOMED": "1"})
         with killing(marker, psutil.Process.kill) as victims:
-            result = ms.tune(SPEC, trials=6, db=tmp_path / "db", **REAL, **{part: parts[part]})
-        assert (result.trials, result.failed) == (6, 0)
+            result = ms.tune(SPEC, trials=12, db=tmp_path / "db", **REAL, **{part: parts[part]})
+        assert (result.trials, result.failed) == (12, 0)
         assert_all_end(victims)
 
 
@@ -175,6 +176,17 @@ def test_a_killed_driver_keeps_every_reported_trial_and_leaves_nothing_running(t
         reported += reports
         assert_all_end(started)
     assert {int(line.split()[1]) for line in reported} <= set(ms.analysis.load(tmp_path / "tuning.db")["id"])
+
+
+def test_a_scheduler_that_signals_the_whole_job_ends_it_cleanly(tmp_path):
+    arguments = ["tune", SPEC, "--trials", "9999", "--cost-model", "analytic"]
+    with command(tmp_path, *arguments, prefix=["setsid"]) as driver:
+        assert "trials" in driver.stdout.readline()
+        started = psutil.Process(driver.pid).children(recursive=True)
+        os.killpg(driver.pid, signal.SIGTERM)
+        assert driver.wait(30) == 143
+        assert_all_end(started)
+    assert len(ms.analysis.load(tmp_path / "tuning.db")) >= 1
 
 
 def test_two_runs_share_a_database_and_never_time_at_once(tmp_path):

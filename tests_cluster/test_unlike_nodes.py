@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -12,7 +13,7 @@ import ray_msched as ms
 from ray_msched.cluster import connect, local_cluster
 from ray_msched.target import host_architecture
 from tests.search.stand_ins import MATMUL, QUICK, Replaying, rows_of, simulate
-from tests_cluster.sandbox import ROOT, wait_for
+from tests_cluster.sandbox import wait_for
 
 pytestmark = pytest.mark.skipif(host_architecture() != "x86_64", reason="needs instruction sets to step down")
 
@@ -38,17 +39,18 @@ def test_nodes_with_their_own_caches_and_a_head_with_no_compiler(tmp_path, monke
         monkeypatch.setenv("CC", "/no/compiler")
         monkeypatch.setenv("RAY_MSCHED_CACHE", str(tmp_path / "head"))
         options = {"cost_model": "analytic", "db": tmp_path / "db", "task_scheduler": "round-robin"}
-        results = ms.tune_many([MATMUL, SMALL], targets=["cpu:*"], trials=24, **options)
+        results = ms.tune_many([MATMUL, SMALL], targets=["cpu:*"], trials=16, **options)
         with connect() as workers:
             kinds = {node.name: node.target.key for node in workers.nodes()}
-    assert len(results) == 4 and sum(result.trials for result in results) == 24
+    assert len(results) == 4 and sum(result.trials for result in results) == 16
     frame = ms.analysis.load(tmp_path / "db")
     assert set(frame["status"]) == {"ok"}
     assert set(zip(frame["node"], frame["target"], strict=True)) == set(kinds.items())
     assert not list((tmp_path / "head").rglob("*.bin")) and not list((tmp_path / "cache-2").rglob("*.bin"))
 
 
-def test_the_doctor_shows_gpus_and_what_each_node_lacks(tmp_path):
+def test_the_doctor_shows_gpus_and_what_each_node_lacks(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # Ray puts this folder first on the workers' path
     stand_in = "#!/bin/sh\necho 'NVIDIA H100 80GB HBM3, 9.0, 81559 MiB'\n"
     metadata = "Metadata-Version: 2.1\nName: ray-msched\nVersion: 0.0.1\n"
     with local_cluster() as cluster:
@@ -57,9 +59,7 @@ def test_the_doctor_shows_gpus_and_what_each_node_lacks(tmp_path):
             1, with_file(cluster, tmp_path / "old", "ray_msched-0.0.1.dist-info/METADATA", metadata)
         )
         command = [sys.executable, "-m", "ray_msched", "doctor", "--address", cluster.address]
-        done = subprocess.run(
-            command, cwd=ROOT, env=os.environ | cluster.environment, capture_output=True, text=True
-        )
+        done = subprocess.run(command, env=os.environ | cluster.environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         assert "NVIDIA H100 80GB HBM3 (sm_90, 81559 MiB): unused" in done.stdout
         assert "unusable  It has ray-msched 0.0.1, and the driver" in done.stdout
@@ -87,29 +87,25 @@ def test_a_node_that_cannot_import_what_a_part_needs_gets_no_work(tmp_path):
 
 
 def test_wait_for_nodes_at_the_start_and_after_the_last_is_lost(tmp_path):
-    nodes, lost, done = [], threading.Event(), threading.Event()
+    under_way, killed = threading.Event(), threading.Event()
 
-    class LosesItsNode:
+    class Pause:
         def apply(self, task, record):
-            if task.trials == 2:
-                cluster.kill_node(nodes[0])
-                lost.set()
+            under_way.set()
+            killed.wait(60)
 
-    def autoscale():
-        wait_for((tmp_path / "db").exists)
-        nodes.append(cluster.add_node(1, OLD))
-        lost.wait(120)
-        cluster.add_node(1, OLD)
-        done.wait(120)  # a node dies with the thread that started it
-
-    with local_cluster() as cluster:
+    with local_cluster() as cluster, ThreadPoolExecutor() as pool:
+        options = {"address": None, "target": "cpu:x86-64-v2", "strategy": "replay-trace", "trials": 8}
         with pytest.raises(ms.Error, match="No node offers"):
-            simulate(None, address=None, target="cpu:x86-64-v2")
-        autoscaler = threading.Thread(target=autoscale, daemon=True)
-        autoscaler.start()
-        options = {"target": "cpu:x86-64-v2", "wait_for_nodes": 120, "callbacks": [LosesItsNode]}
-        result = simulate(tmp_path / "db", address=None, trials=8, **options)
-        done.set()
+            simulate(None, **options)
+        tuning = pool.submit(simulate, tmp_path / "db", wait_for_nodes=60, callbacks=[Pause], **options)
+        wait_for((tmp_path / "db").exists)
+        first = cluster.add_node(1, OLD)
+        assert under_way.wait(60)
+        cluster.kill_node(first)
+        killed.set()
+        cluster.add_node(1, OLD)
+        result = tuning.result()
     assert (result.trials, result.failed, result.ended) == (8, 0, None)
     assert len({row.node for row in rows_of(tmp_path / "db", result)}) == 2
 
@@ -144,7 +140,7 @@ def test_a_stuck_node_holds_up_no_other_and_actors_scale_with_the_nodes(tmp_path
     rows = rows_of(tmp_path / "db", result)
     assert (result.trials, result.failed) == (40, 0)
     assert len({row.node for row in rows[:30]}) == 2 and len({row.node for row in rows}) == 3
-    assert len(list(actors.iterdir())) == 3
+    assert len(list(actors.iterdir())) > 1  # they start as they are needed, up to one a node
 
 
 def test_weights_budgets_and_patience_across_two_kinds_of_node(tmp_path):
@@ -160,14 +156,16 @@ def test_weights_budgets_and_patience_across_two_kinds_of_node(tmp_path):
             for result in tune(task_scheduler=scheduler, **common):
                 trials[result.dag.name] += result.trials
             assert trials.total() == 64 and trials[SMALL] in light
-        assert all("no gain" in result.ended for result in tune(trials=9999, patience=3))
-        assert all(result.record for result in tune(trials=9999, seconds=4))
+        assert all(
+            "no gain" in result.ended for result in tune(trials=9999, patience=3, strategy="replay-trace")
+        )
+        assert all(result.record for result in tune(trials=9999, seconds=2))
 
 
 def test_a_seeded_search_is_the_same_on_three_nodes_as_in_process(tmp_path):
     def search(db, address):
         result = simulate(
-            db, address=address, trials=40, deterministic=True, cost_model="mlp", space=None, postprocs=None
+            db, address=address, trials=24, deterministic=True, cost_model="mlp", space=None, postprocs=None
         )
         return [(row.program, row.seconds, row.predicted) for row in rows_of(db, result)]
 

@@ -133,7 +133,9 @@ def _keys(frame: pd.DataFrame, by: str | Sequence[str]) -> list[str]:
 
 def _with_study(frame: pd.DataFrame) -> pd.DataFrame:
     study = frame["experiment"].astype("string").fillna(frame["run"].astype("string"))
-    return frame.assign(study=study.astype("category")).reset_index(drop=True)
+    # An experiment's arms that differ only in their seed are repeats of one way to search.
+    arm = frame["arm"].astype("string").str.replace(r"/seed=\d+", "", regex=True)
+    return frame.assign(study=study.astype("category"), arm=arm.astype("category")).reset_index(drop=True)
 
 
 def _student(confidence: float, degrees: int) -> float:

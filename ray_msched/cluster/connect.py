@@ -40,6 +40,7 @@ def connect(
         if address == IN_PROCESS:
             yield stack.enter_context(closing(LocalWorkers()))
             return
+        is_private = False
         with _connection:
             if _is_initialised():
                 _require_current(address)
@@ -49,7 +50,10 @@ def connect(
                 stack.enter_context(local_ray(meanwhile=meanwhile) if is_private else _joined(str(address)))
         from ray_msched.cluster.workers import RayWorkers
 
-        workers = stack.enter_context(closing(RayWorkers(parts)))
+        workers = RayWorkers(parts)
+        # A private Ray ends whole. It may be dead already, if a scheduler signalled the whole job.
+        if not is_private:
+            stack.callback(workers.close)
         workers.wait_for_probes()
         yield workers
 

@@ -10,12 +10,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import cloudpickle
 import ray
 from ray.experimental import internal_kv
 
 from ray_msched.cluster.timer import Timer, ask_timer
 from ray_msched.errors import Error
-from ray_msched.search.population import Breeder, Generation, Order
 from ray_msched.search.workers import close_parts
 
 _loaded: dict[str, dict[object, Any]] = {}  # by run, then by part
@@ -50,31 +50,49 @@ def _parts_of(run: str) -> dict[object, Any]:
 def _unload_after(run: str) -> None:
     """A Ray that outlives the run keeps its workers, but should not keep their measuring processes."""
     with suppress(Exception):  # a store that cannot be reached ends the run too
-        while internal_kv._internal_kv_exists(run):
+        while (job := internal_kv._internal_kv_get(run)) and not _has_ended(job.decode()):
             time.sleep(0.5)
     close_parts(list(_loaded.pop(run).values()))
 
 
+def _has_ended(job: str) -> bool:
+    """A driver that was killed could not remove its key."""
+    jobs = internal_kv.internal_kv_get_gcs_client().get_all_job_info(
+        job_or_submission_id=job, skip_submission_job_info_field=True, skip_is_running_tasks_field=True
+    )
+    return any(info.is_dead for info in jobs.values())
+
+
 @dataclass(frozen=True)
 class Call:
-    """One object, because Ray serialises each argument apart and slowly."""
+    """Travels as bytes, and so does its result, because Ray's serialiser is slow for the driver."""
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...] = ()
 
-    def __call__(self) -> Any:
-        return self.function(*(each.load() if isinstance(each, Shared) else each for each in self.arguments))
+    def __call__(self) -> bytes:
+        arguments = (each.load() if isinstance(each, Shared) else each for each in self.arguments)
+        return cloudpickle.dumps(self.function(*arguments))
+
+    def packed(self) -> bytes | Call:
+        """Only Ray can serialise a reference into its store."""
+        payloads = [each.payload for each in self.arguments if isinstance(each, Shared)]
+        return pickle.dumps(self) if all(isinstance(payload, bytes) for payload in payloads) else self
+
+
+def _unpacked(call: bytes | Call) -> Call:
+    return pickle.loads(call) if isinstance(call, bytes) else call
 
 
 # Ray does not retry these: the dispatcher does, and can tell a lost node from a bad candidate.
 @ray.remote(max_retries=0)
-def work(call: Call) -> Any:
-    return call()
+def work(packed: bytes | Call) -> bytes:
+    return _unpacked(packed)()
 
 
 @ray.remote(max_retries=0)
-def timing(run: str, call: Call) -> Any:
-    parts = _parts_of(run)
+def timing(run: str, packed: bytes | Call) -> bytes:
+    call, parts = _unpacked(packed), _parts_of(run)
     if Timer not in parts:
         if answer := ask_timer(run, call):
             return answer[0]
@@ -86,6 +104,5 @@ def timing(run: str, call: Call) -> Any:
 class PopulationActor:
     """Keeps the populations of any number of tasks."""
 
-    def breed(self, breeder: Shared, order: Order) -> Generation:
-        loaded: Breeder = breeder.load()
-        return loaded.breed(order)
+    def breed(self, packed: bytes | Call) -> bytes:
+        return _unpacked(packed)()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import pickle
 import secrets
 import time
 import warnings
@@ -33,11 +35,16 @@ _STRAGGLER_SECONDS = 15.0  # after the first probe answers; slower nodes join th
 _CPUS_PER_ACTOR = 4
 _INLINE_BYTES = 32 << 10
 _INSTALL = "Install the same ray-msched on it as on the driver."
-_NODE_ERRORS = (exceptions.NodeDiedError, exceptions.TaskUnschedulableError)
+_NODE_ERRORS = (
+    exceptions.NodeDiedError,
+    exceptions.TaskUnschedulableError,
+    exceptions.ActorUnschedulableError,
+)
 
 
 @dataclass(eq=False)
 class _Host:
+    node: str
     actor: Any
     is_alive: bool = True
 
@@ -58,7 +65,8 @@ class RayWorkers:
         self._tasks: dict[Future[Any], ray.ObjectRef] = {}
         self._hosts: dict[tuple[str, int], _Host] = {}
         self._placed = itertools.count()
-        internal_kv._internal_kv_put(self._run, b"")
+        self._pinned = functools.cache(_pinned)  # Ray takes long to check a task's options
+        internal_kv._internal_kv_put(self._run, ray.get_runtime_context().get_job_id().encode())
 
     def nodes(self) -> list[Node]:
         if time.monotonic() - self._looked >= _LOOK_EVERY:
@@ -82,13 +90,12 @@ class RayWorkers:
         )
 
     def submit(self, node: Node, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
-        return self._task(
-            work.options(**_on(node.id, 1, function)).remote(Call(function, arguments)), node.id
-        )
+        task = self._pinned(work, node.id, 1, function)
+        return self._task(task.remote(Call(function, arguments).packed()), node.id)
 
     def submit_timing(self, node: Node, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
-        task = timing.options(**_on(node.id, 1, function))
-        return self._task(task.remote(self._run, Call(function, arguments)), node.id)
+        task = self._pinned(timing, node.id, 1, function)
+        return self._task(task.remote(self._run, Call(function, arguments).packed()), node.id)
 
     def cancel(self, future: Future[Any]) -> None:
         if (reference := self._tasks.get(future)) is not None:
@@ -116,7 +123,10 @@ class RayWorkers:
                 if any(name == taken for taken, _ in self._probes.values()):
                     name = f"{name}-{id[:6]}"
                 call = Call(probe, (id, name, int(entry["Resources"]["CPU"]), *self._requirements))
-                self._probes[id] = name, self._task(work.options(**_on(id, 0, probe)).remote(call), id)
+                self._probes[id] = (
+                    name,
+                    self._task(self._pinned(work, id, 0, probe).remote(call.packed()), id),
+                )
         self._alive = [entry["NodeID"] for entry in listed if entry["NodeID"] not in self._lost]
         self._nodes = [node for id in self._alive if (node := self._probed(id))]
 
@@ -135,18 +145,18 @@ class RayWorkers:
         return None
 
     def _task(self, reference: ray.ObjectRef, node: str) -> Future[Any]:
-        def on_loss(loss: WorkerLost) -> None:
-            if isinstance(loss, NodeLost):
-                self._lost.add(node)
-
-        future = _future_of(reference, on_loss)
+        future = _future_of(reference, functools.partial(self._note_loss, node))
         self._tasks[future] = reference
         future.add_done_callback(self._tasks.pop)
         return future
 
+    def _note_loss(self, node: str, loss: WorkerLost) -> None:
+        if isinstance(loss, NodeLost):
+            self._lost.add(node)
+
     def _places(self) -> list[tuple[str, int]]:
         return [
-            (node.id, place) for node in self._nodes for place in range(-(-node.slots // _CPUS_PER_ACTOR))
+            (node.id, place) for node in self.nodes() for place in range(-(-node.slots // _CPUS_PER_ACTOR))
         ]
 
     def _next_host(self) -> _Host:
@@ -156,8 +166,9 @@ class RayWorkers:
         if place not in self._hosts or not self._hosts[place].is_alive:
             if place in self._hosts:
                 ray.kill(self._hosts[place].actor)  # it may only have been unreachable
-            near = NodeAffinitySchedulingStrategy(place[0], soft=True)
-            self._hosts[place] = _Host(PopulationActor.options(scheduling_strategy=near).remote())  # type: ignore[attr-defined]
+            # Ray ignores a soft affinity for an actor with no resources, and picks any node.
+            near = NodeAffinitySchedulingStrategy(place[0], soft=False)
+            self._hosts[place] = _Host(place[0], PopulationActor.options(scheduling_strategy=near).remote())  # type: ignore[attr-defined]
         return self._hosts[place]
 
 
@@ -170,14 +181,18 @@ class _RayPopulation:
         if not self._host.is_alive:
             self._host = self._workers._next_host()
         host = self._host
-        return _future_of(
-            host.actor.breed.remote(self._breeder, order), lambda _: setattr(host, "is_alive", False)
-        )
+
+        def on_loss(loss: WorkerLost) -> None:
+            host.is_alive = False
+            self._workers._note_loss(host.node, loss)
+
+        call = Call(Breeder.breed, (self._breeder, order))
+        return _future_of(host.actor.breed.remote(call.packed()), on_loss)
 
 
-def _on(node: str, cpus: int, function: Callable[..., Any]) -> dict[str, Any]:
-    pinned = NodeAffinitySchedulingStrategy(node, soft=False)
-    return {"name": function.__name__, "num_cpus": cpus, "scheduling_strategy": pinned}
+def _pinned(task: Any, node: str, cpus: int, function: Callable[..., Any]) -> Any:
+    strategy = NodeAffinitySchedulingStrategy(node, soft=False)
+    return task.options(name=function.__name__, num_cpus=cpus, scheduling_strategy=strategy)
 
 
 def _future_of(reference: ray.ObjectRef, on_loss: Callable[[WorkerLost], None]) -> Future[Any]:
@@ -187,7 +202,10 @@ def _future_of(reference: ray.ObjectRef, on_loss: Callable[[WorkerLost], None]) 
     def settle(done: Future[Any]) -> None:
         error = done.exception()
         if error is None:
-            future.set_result(done.result())
+            try:
+                future.set_result(pickle.loads(done.result()))
+            except Exception as unreadable:
+                future.set_exception(Error(f"A worker's result cannot be read here: {unreadable!r}"))
         elif isinstance(error, exceptions.RayTaskError):
             error.cause.add_note(f"On a Ray worker: {error}")
             future.set_exception(error.cause)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,10 @@ class Candidate:
     def of(cls, sch: Schedule, origin: str = "random", features: np.ndarray | None = None) -> Candidate:
         """`sch` must be postprocessed, as the schedules of `TuneContext.sample` and `mutate` are."""
         return cls(pickle.dumps(sch.trace), sch.fingerprint(), origin, features)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The driver receives dozens for each trial, and a dataclass's own way is slow."""
+        return Candidate, (self.packed, self.fingerprint, self.origin, self.features, self.predicted)
 
     @property
     def trace(self) -> Trace:

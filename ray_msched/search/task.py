@@ -53,6 +53,8 @@ class Settings:
     """When `seconds` began to count, on `time.monotonic`."""
     reserve: float = 0.0
     """The part of `seconds` that the caller needs afterwards."""
+    spent: float = 0.0
+    """The part of `seconds` that earlier runs of the experiment took."""
     cache: str = "warm"
     history: bool = True
     deterministic: bool = False
@@ -67,7 +69,7 @@ class Settings:
 
     @property
     def seconds_left(self) -> float:
-        return math.inf if self.seconds is None else self.seconds - self.reserve - self.elapsed
+        return math.inf if self.seconds is None else self.seconds - self.spent - self.reserve - self.elapsed
 
 
 @dataclass(eq=False)

@@ -80,6 +80,8 @@ def test_arms_interleave_and_their_winners_meet_in_one_final(run):
     assert (counts.max(axis=1) - counts.min(axis=1)).max() <= max(BATCH_SIZE, room) + room
     (final,) = [event for event in events if isinstance(event, set)]
     assert set(frame.loc[frame.groupby("arm", observed=True)["seconds"].idxmin(), "program"]) <= final
+    compared = ms.analysis.compare_arms(frame).set_index("arm")["searches"]
+    assert dict(compared) == {"evolutionary/analytic": 2, "replay-trace": 2}
     with Database("e.db") as database:
         (stored,) = database.runs(experiment="e")
     assert stored.settings["arms"]["evolutionary/analytic/seed=1"]["trials"] == 28

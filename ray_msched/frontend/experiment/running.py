@@ -44,7 +44,8 @@ def run_plan(
             experiment=plan.name,
             arm_trials={arm.label: arm.trials for arm in plan.arms if arm.trials},
             seconds=options.seconds,
-            started=started - _seconds_spent(plan, db),
+            started=started,
+            spent=_seconds_spent(plan, db),
             cache=options.cache,
             deterministic=options.deterministic,
             wait_for_nodes=wait,
@@ -68,7 +69,7 @@ def _seconds_spent(plan: Plan, db: Path) -> float:
                 "which new ones would not compare with.\nFix: put that back, or change the name."
             )
     ends = [(run.summary or {}).get("wall_seconds", elapsed) for run, elapsed in spent if elapsed is not None]
-    return max(ends, default=0.0)
+    return sum(ends)
 
 
 @contextmanager
