@@ -88,12 +88,12 @@ def test_padding_inside_a_reduction_becomes_a_stage():
     assert_right(sch)
 
 
-def test_interleaved_zeros_are_never_stored():
+def test_interleaved_zeros_can_be_skipped():
     X, W, k = ms.placeholder((20, 9)), ms.placeholder((4,)), ms.reduce_axis(4)
     spread = ms.compute((40, 9), lambda t, c: ms.where(t % 2 == 0, X[t // 2, c], 0))
     Y = ms.compute((37, 9), lambda t, c: ms.sum(spread[t + k, c] * W[k], axis=k), name="Y")
-    sch = forks(ms.ComputeDAG([X, W], [Y]), space.SkipZeros())[-1]
-    assert names(sch) == ["Y"]
+    (sch,) = (each for each in forks(ms.ComputeDAG([X, W], [Y]), space.SkipZeros()) if names(each) == ["Y"])
+    assert "skip_zeros" in kinds_of(sch.trace)
     assert_right(sch)
 
 
