@@ -113,9 +113,7 @@ def driver(cluster: LocalCluster, folder: str, trials: int) -> None:
     meter = simulate(trials, 0.0, folder)
     print("     trials  wall ms  driver CPU ms  of which training  driver MB")
     for first, last in ((100, 200), (trials - 200, trials), (200, trials)):
-        wall, cpu, training = (
-            1e3 * meter.per_trial(name, first, last) for name in ("wall", "cpu", "training")
-        )
+        wall, cpu, training = (1e3 * meter.per_trial(x, first, last) for x in ("wall", "cpu", "training"))
         megabytes = meter.readings[last - 1].megabytes
         print(f"{first:5}-{last:5}  {wall:7.1f}  {cpu:13.2f}  {training:17.2f}  {megabytes:9.0f}")
     # Training takes a fixed share of the time at any rate of trials, and the rest has to fit beside it.

@@ -70,7 +70,8 @@ def _print_results(results: list[TuneResult]) -> None:
         by_target[result.target.name].append(result)
     for target, its in by_target.items():
         order = list(dict.fromkeys(result.dag.name for result in its))
-        rows, totals = [], defaultdict[str | None, float](float)
+        rows: list[tuple[object, ...]] = []
+        totals: dict[str | None, float] = defaultdict(float)
         for r in sorted(its, key=lambda result: order.index(result.dag.name)):
             best = ("-", "-") if r.error else (duration(r.best_seconds), f"{r.gflops:.1f}")
             rows.append((r.dag.name, r.arm, r.trials, r.failed, *best, r.error or r.ended or ""))

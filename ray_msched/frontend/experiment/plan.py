@@ -145,7 +145,7 @@ def _workloads(source: Source, files: list[str]) -> Iterator[tuple[ComputeDAG, f
                 default = _text(entry["workload"], "workload") if "workload" in entry else None
                 rows = list(read_shapes(Path(entry["csv"]).expanduser(), default))
             else:
-                rows = [(workload(entry.get("workload")), 1.0)]
+                rows = [(workload(_text(entry.get("workload"), "workload")), 1.0)]
         for dag, times in rows:
             if match := FILE_SPEC.fullmatch(dag.name):
                 files.append(match["path"])
