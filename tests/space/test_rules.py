@@ -92,8 +92,8 @@ def test_interleaved_zeros_can_be_skipped():
     X, W, k = ms.placeholder((20, 9)), ms.placeholder((4,)), ms.reduce_axis(4)
     spread = ms.compute((40, 9), lambda t, c: ms.where(t % 2 == 0, X[t // 2, c], 0))
     Y = ms.compute((37, 9), lambda t, c: ms.sum(spread[t + k, c] * W[k], axis=k), name="Y")
-    (sch,) = (each for each in forks(ms.ComputeDAG([X, W], [Y]), space.SkipZeros()) if names(each) == ["Y"])
-    assert "skip_zeros" in kinds_of(sch.trace)
+    spaces = forks(ms.ComputeDAG([X, W], [Y]), space.SkipZeros())
+    (sch,) = (each for each in spaces if "skip_zeros" in kinds_of(each.trace))
     assert_right(sch)
 
 
