@@ -78,8 +78,8 @@ class _Builder:
             source = self.stages[-1] if rng.random() < 0.8 else rng.choice(self.stages)
         else:
             source = self.new_input(self.shape(rng.choice((0, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 4))))
-        kinds = (self.elementwise, self.rearranged, self.reduction, self.reshaped, self.sourceless)
-        (kind,) = rng.choices(kinds, (5, 5, 7, 1.5, 0.4))
+        kinds = (self.elementwise, self.rearranged, self.stencil, self.reduction, self.reshaped, self.sourceless)
+        (kind,) = rng.choices(kinds, (5, 4, 5 if self.stages else 0, 7, 1.5, 0.4))
         self.stages.append(kind(source))
 
     def shape(self, rank):
@@ -134,6 +134,15 @@ class _Builder:
             return self.combined(reduce(operator.add, reads), i)
 
         return self.compute([shape[dim] for dim in order], body)
+
+    def stencil(self, source):
+        """Neighbouring elements of one stage, whose region must then cover them all."""
+
+        def body(*i):
+            places = [[axis + self.rng.randint(-1, 2) for axis in i] for _ in range(2)]
+            return operator.add(*(self.read(source, i, place, odd=0) for place in places))
+
+        return self.compute(source.shape, body)
 
     def reduction(self, source):
         """Over whole axes, as in a product of matrices, or over windows, as in a convolution."""
