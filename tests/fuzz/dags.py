@@ -78,7 +78,14 @@ class _Builder:
             source = self.stages[-1] if rng.random() < 0.8 else rng.choice(self.stages)
         else:
             source = self.new_input(self.shape(rng.choice((0, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 4))))
-        kinds = (self.elementwise, self.rearranged, self.stencil, self.reduction, self.reshaped, self.sourceless)
+        kinds = (
+            self.elementwise,
+            self.rearranged,
+            self.stencil,
+            self.reduction,
+            self.reshaped,
+            self.sourceless,
+        )
         (kind,) = rng.choices(kinds, (5, 4, 5 if self.stages else 0, 7, 1.5, 0.4))
         self.stages.append(kind(source))
 

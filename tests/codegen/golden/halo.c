@@ -25,6 +25,7 @@
 #pragma GCC diagnostic ignored "-Wpsabi"
 #pragma GCC diagnostic ignored "-Wtautological-compare"
 #pragma GCC diagnostic ignored "-Wtype-limits"
+#pragma GCC diagnostic ignored "-Wunused-parameter" /* a read may be off in every lane */
 
 MS_HELPER int64_t ms_minimum_i64(int64_t a, int64_t b) {
   return a < b ? a : b;

@@ -25,6 +25,7 @@
 #pragma GCC diagnostic ignored "-Wpsabi"
 #pragma GCC diagnostic ignored "-Wtautological-compare"
 #pragma GCC diagnostic ignored "-Wtype-limits"
+#pragma GCC diagnostic ignored "-Wunused-parameter" /* a read may be off in every lane */
 
 #ifdef _OPENMP
 #include <omp.h>
