@@ -6,6 +6,7 @@ import io
 import site
 import sys
 import sysconfig
+from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -50,4 +51,9 @@ class _Pickler(cloudpickle.Pickler):
 
 def is_users_module(name: str) -> bool:
     file = getattr(sys.modules.get(name), "__file__", None) or ""
-    return file.endswith(".py") and name.partition(".")[0] not in _OURS and not file.startswith(_INSTALLED)
+    package = name.partition(".")[0]
+    if not file.endswith(".py") or package in _OURS or file.startswith(_INSTALLED):
+        return False
+    # Installed elsewhere, as by `pip install --target` or a cluster's module system.
+    folder = Path(file).parents[name.count(".") + (Path(file).name == "__init__.py")]
+    return not any(folder.glob("*.dist-info"))

@@ -52,5 +52,5 @@ def find_part(spec: str, what: str, named: Mapping[str, type]) -> Any:
     except Exception as error:
         raise Error(
             f"The {what} {spec!r} could not be imported: {type(error).__name__}: {error}\n"
-            "Fix: put its module in this folder or on PYTHONPATH, and write it as module:Class."
+            "Fix: put its module in this folder or on PYTHONPATH, and write it as module:Class, with no .py."
         ) from error

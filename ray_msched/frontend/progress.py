@@ -71,7 +71,9 @@ def _label(task: TaskStatus) -> str:
 
 
 def _state(task: TaskStatus) -> str:
-    text = f"{task.trials} trials" + (f", {task.failed} failed" if task.failed else "")
+    text = f"{task.trials} trial{'s' * (task.trials != 1)}" + (
+        f", {task.failed} failed" if task.failed else ""
+    )
     if task.best_seconds == math.inf:
         return text
     gflops = task.dag.flop_count / task.best_seconds / 1e9

@@ -8,6 +8,8 @@ import signal
 import tempfile
 import threading
 import time
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -165,7 +167,17 @@ def run_session(
         outcomes = run_tasks(
             tasks, database, workers, settings, callbacks=callbacks, description=description, **parts
         )
+    _warn_of_failing_parts(tasks)
     return [TuneResult(outcome, settings.elapsed) for outcome in outcomes]
+
+
+def _warn_of_failing_parts(tasks: Sequence[Task]) -> None:
+    """A part that raises costs only candidates, so the run would otherwise end without a word of it."""
+    tally = sum((task.context.tally for task in tasks), Counter[tuple[str, str]]())
+    for (name, outcome), count in tally.items():
+        if outcome == "raised" and name != "replay":
+            advice = "`ray-msched space` shows each part's error."
+            warnings.warn(f"{name} raised on {count} candidates. {advice}", stacklevel=1)
 
 
 @contextmanager

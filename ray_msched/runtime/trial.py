@@ -53,7 +53,7 @@ class Fixture:
 
 
 def run_trial(trial: Trial, fixture: Fixture) -> tuple[Measurement, float | None]:
-    """Also gives the yardstick's time, if that ran. SIGALRM ends the process if a call outlasts the time-out."""
+    """Also gives the yardstick's time, if it ran. SIGALRM ends a call that outlasts the time-out."""
     hopeless = HOPELESS_FACTOR * trial.best_seconds if trial.best_seconds else math.inf
     run = GuardedRun(trial.artifact)
     try:

@@ -97,6 +97,7 @@ class Trials:
             self._revisit(candidate, record)
         # A resumed search must not retrace the random steps that it took before.
         self.context = task.context.fork(zlib.crc32(f"{task.seed} {history.count}".encode()))
+        self.context.tally = task.context.tally  # where the caller looks for it
         task.strategy.pre_tuning(
             SearchSetup(
                 context=self.context,
