@@ -89,7 +89,7 @@ def test_a_signal_keeps_what_was_reported_and_leaves_no_process(tmp_path, number
         text=True,
         process_group=0,
     ) as driver:
-        assert "trials" in driver.stderr.readline()
+        assert " trial" in driver.stderr.readline()
         family = psutil.Process(driver.pid).children(recursive=True)
         if number == signal.SIGINT:
             os.killpg(driver.pid, number)  # as a terminal does
