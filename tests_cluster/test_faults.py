@@ -136,7 +136,7 @@ def test_an_experiment_that_loses_a_kind_of_node_is_finished_when_one_returns(tm
         cluster.add_node(1)
         node = cluster.add_node(1, old)
         with command(*arguments, variables=cluster.environment) as driver:
-            next(line for line in driver.stdout if "x86-64-v2" in line and "trials" in line)
+            next(line for line in driver.stdout if "x86-64-v2" in line and " trial" in line)
             cluster.kill_node(node)
             assert "no node is left" in driver.stdout.read() and driver.wait() == 1
         assert counts()[0] < counts()[1] == 12
@@ -181,7 +181,7 @@ def test_a_killed_driver_keeps_every_reported_trial_and_leaves_nothing_running(t
 def test_a_scheduler_that_signals_the_whole_job_ends_it_cleanly(tmp_path):
     arguments = ["tune", SPEC, "--trials", "9999", "--cost-model", "analytic"]
     with command(tmp_path, *arguments, prefix=["setsid"]) as driver:
-        assert "trials" in driver.stdout.readline()
+        assert " trial" in driver.stdout.readline()
         started = psutil.Process(driver.pid).children(recursive=True)
         os.killpg(driver.pid, signal.SIGTERM)
         assert driver.wait(30) == 143
