@@ -108,8 +108,8 @@ def nodes(cluster: LocalCluster, folder: str, counts: list[int]) -> None:
         print(f"{count:5}  {rate * count:8.2f}  {rate / rates[0]:18.0%}  {rate * TRIAL_SECONDS:17.0%}")
 
 
-def driver(cluster: LocalCluster, folder: str, trials: int) -> None:
-    add_nodes(cluster, range(2), folder)
+def driver(cluster: LocalCluster, folder: str, trials: int, count: int) -> None:
+    add_nodes(cluster, range(count), folder)
     meter = simulate(trials, 0.0, folder)
     print("     trials  wall ms  driver CPU ms  of which training  driver MB")
     for first, last in ((100, 200), (trials - 200, trials), (200, trials)):
@@ -132,7 +132,7 @@ def main() -> None:
         if arguments.what == "nodes":
             nodes(cluster, folder, sorted(set(arguments.nodes)))
         else:
-            driver(cluster, folder, arguments.trials)
+            driver(cluster, folder, arguments.trials, max(arguments.nodes))
 
 
 if __name__ == "__main__":

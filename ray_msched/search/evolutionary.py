@@ -180,6 +180,11 @@ class Evolutionary(SearchStrategy):
     def _take(self, batch: Iterable[Candidate], scores: dict[Candidate, float]) -> list[Candidate]:
         return [replace(each, predicted=scores[each]) for each in batch if self._ledger.take(each)]
 
+    def _batch_size(self) -> int:
+        """A large cluster measures more of each generation, or breeding and scoring would hold it up."""
+        populations = 1 if self.setup.deterministic else self.setup.workers.population_limit()
+        return max(BATCH_SIZE, min(BATCH_SIZE * populations // 2, self._size // 2))
+
     def _harvest(self, island: _Island) -> list[Candidate]:
         island.ready = False
         ranked = self._ranked(island.members)
@@ -189,7 +194,7 @@ class Evolutionary(SearchStrategy):
         spread = 0.0 if neighbours else max(0.5 * 0.7**self._batches, 0.1)
         self._batches += 1
         batch = self._take(
-            [pool[place] for place in choose_batch(pool, BATCH_SIZE, spread, self._rng)], ranked
+            [pool[place] for place in choose_batch(pool, self._batch_size(), spread, self._rng)], ranked
         )
         taken = self._ledger.taken
         island.members = [each for each in ranked if each.origin != DESCENT and each.fingerprint not in taken]
