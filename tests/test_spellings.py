@@ -93,18 +93,17 @@ def test_a_cache_of_a_narrow_operand_holds_it_widened():
     np.testing.assert_array_equal(ms.build(sch)(x, y), np.full((7, 20), -128 * 127 * 9))
 
 
-def test_threads_that_take_each_others_jobs_do_each_once():
-    x = ms.placeholder((1009, 37))
+@pytest.mark.parametrize(("rows", "is_stolen"), [(101, False), (4001, True)])
+def test_threads_take_each_others_jobs_in_a_long_loop_and_do_each_once(rows, is_stolen):
+    x = ms.placeholder((rows, 37))
     k = ms.reduce_axis(37)
-    total = ms.compute(1009, lambda i: ms.sum(x[i, k], k))
+    total = ms.compute(rows, lambda i: ms.sum(x[i, k], k))
     sch = ms.Schedule(ms.ComputeDAG([x], [total]))
-    stage = sch.get_stage(total)
-    rows, _ = sch.get_loops(stage)
-    sch.parallel(rows)
-    assert "ms_take" in generate(sch, resolve_target("cpu", 2)).source
-    kernel, values = ms.build(sch, threads=2), np.arange(1009 * 37, dtype=np.float32).reshape(1009, 37) % 11
+    sch.parallel(sch.get_loops(sch.get_stage(total))[0])
+    assert ("ms_take" in generate(sch, resolve_target("cpu", 2)).source) == is_stolen
+    kernel, values = ms.build(sch, threads=2), np.arange(rows * 37, dtype=np.float32).reshape(rows, 37) % 11
     for _ in range(200):
-        np.testing.assert_array_equal(kernel(values, out=np.full(1009, np.nan, np.float32)), values.sum(1))
+        np.testing.assert_array_equal(kernel(values, out=np.full(rows, np.nan, np.float32)), values.sum(1))
 
 
 def test_unnamed_axes_are_told_apart():

@@ -13,7 +13,7 @@ from ray_msched.codegen.passes.interiors import specialise_interiors
 from ray_msched.codegen.passes.registers import promote_registers
 from ray_msched.codegen.passes.tails import specialise_tails
 from ray_msched.codegen.passes.unread import drop_unread
-from ray_msched.codegen.statements import Allocate, Block, For, buffers_in, stores_in, walk
+from ray_msched.codegen.statements import Allocate, Block, For, buffers_in, operations_in, stores_in, walk
 from ray_msched.codegen.values import Apply, Buffer
 from ray_msched.schedule import Schedule
 from ray_msched.schedule.state import LoopKind
@@ -46,6 +46,10 @@ class Nest:
     def parallel_extent(self) -> int | None:
         loops = (each for each in walk(self.body) if isinstance(each, For))
         return next((each.loop.extent for each in loops if each.kind is LoopKind.PARALLEL), None)
+
+    @property
+    def operations(self) -> int:
+        return operations_in(self.body)
 
     @cached_property
     def shared_buffers(self) -> list[Buffer]:

@@ -108,6 +108,20 @@ def stores_in(block: Block) -> Iterator[Store]:
     return (statement for statement in walk(block) if isinstance(statement, Store))
 
 
+def operations_in(block: Block) -> int:
+    """At most how many loads and operations it runs, a vector's counting as one."""
+    total = 0
+    for statement in block:
+        if isinstance(statement, Store):
+            total += len(statement.value)
+        elif isinstance(statement, If):
+            total += max(operations_in(statement.body), operations_in(statement.otherwise))
+        elif not isinstance(statement, Intrinsic):
+            trips = statement.loop.extent if isinstance(statement, For) else 1
+            total += trips * operations_in(statement.body)
+    return total
+
+
 def is_collective(block: Block) -> bool:
     return any(isinstance(statement, Together) for statement in walk(block))
 

@@ -6,9 +6,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import count
 from random import Random
+from unittest import mock
 
 from ray_msched import Error
 from ray_msched.codegen import generate
+from ray_msched.codegen.c import sharing
 from ray_msched.ir.reference import expect
 from ray_msched.schedule import Schedule, Trace
 from ray_msched.schedule.instruction import KINDS
@@ -61,11 +63,17 @@ class Case:
                 if is_sampled
                 else from_primitives(self.dag, rng, is_gpu)
             )
-            self.program = generate(self.sch, self.target)
+            self.program = self.generated(self.sch)
             if len(self.program.source) < allowed * 1.5**attempt:
                 break
-        if generate(_replayed(self.sch), self.target).source != self.program.source:
+        if self.generated(_replayed(self.sch)).source != self.program.source:
             raise Failure("its trace replays to another source")
+
+    def generated(self, sch):
+        """These programs are too short for threads to take each other's jobs, so half are made to."""
+        least = sharing._LEAST_OPERATIONS_PER_THREAD * (self.seed % 2)
+        with mock.patch.object(sharing, "_LEAST_OPERATIONS_PER_THREAD", least):
+            return generate(sch, self.target)
 
     def check(self, executable, number):
         for threads in self.runs:

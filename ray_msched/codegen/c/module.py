@@ -54,9 +54,7 @@ def emit_c(lowered: Lowered, plan: MemoryPlan, threads: int) -> str:
 class _Module:
     def __init__(self, lowered: Lowered, plan: MemoryPlan, threads: int) -> None:
         self.lowered, self.plan, self.threads = lowered, plan, threads
-        stealing = (
-            nest for nest in lowered.nests if sharing.is_worth_stealing(nest.parallel_extent or 0, threads)
-        )
+        stealing = (nest for nest in lowered.nests if sharing.is_worth_stealing(nest, threads))
         self.cursors = {
             nest.result: n for n, nest in zip(range(sharing.CURSORS_PER_THREAD), stealing, strict=False)
         }
@@ -69,8 +67,8 @@ class _Module:
         self._entry("pack", [nest for nest in nests if nest.is_constant])
         self._entry("run", [nest for nest in nests if not nest.is_constant])
         steals = bool(self.cursors)
-        threading = [sharing.TEAM, sharing.STEALING * steals, sharing.call_type(self.threads, steals)]
-        threading *= self.lowered.is_parallel
+        call_type = sharing.call_type(len(self.lowered.arguments), self.threads, steals)
+        threading = [sharing.TEAM, sharing.STEALING * steals, call_type] * self.lowered.is_parallel
         sections = [_PRELUDE, *threading, self.library.source(), *self.functions]
         return "\n\n".join(section for section in sections if section) + "\n"
 
@@ -83,7 +81,8 @@ class _Module:
         if shared:
             team = self._team(f"ms_{name}_team", nests[first:last])
             lines += [
-                "ms_call call = {.args = args, .packed = packed, .workspace = workspace, .status = status};",
+                "ms_call call = {.status = status, .packed = packed, .workspace = workspace};",
+                "__builtin_memcpy(call.args, args, sizeof call.args);",
                 f"if (threads > 1) launch({team}, &call, threads);",
                 f"else {team}(&call, 0, 1);",
                 "status = call.status;",

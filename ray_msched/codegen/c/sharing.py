@@ -6,8 +6,11 @@ takes what its neighbours have left, so that a slow or busy core does not hold t
 
 from __future__ import annotations
 
+from ray_msched.codegen.lower import Nest
+
 CURSORS_PER_THREAD = 8  # one cache line, with a cursor for each loop that is shared this way
 _PIECES_PER_THREAD = 16
+_LEAST_OPERATIONS_PER_THREAD = 100_000  # a few microseconds: in less, the cursors cost more than they save
 
 TEAM = """\
 typedef void ms_task(void *context, int64_t thread, int64_t threads);
@@ -52,13 +55,17 @@ static inline int ms_take(ms_jobs *jobs, ms_cursors *taken, int64_t thread, int6
 }}"""
 
 
-def is_worth_stealing(jobs: int, threads: int) -> bool:
-    return jobs > 2 * threads
+def is_worth_stealing(nest: Nest, threads: int) -> bool:
+    jobs = nest.parallel_extent or 0
+    return jobs > 2 * threads and nest.operations >= _LEAST_OPERATIONS_PER_THREAD * threads
 
 
-def call_type(threads: int, steals: bool) -> str:
-    """What the threads of one call share. Each counter has a cache line of its own."""
-    fields = ["void *const *args;", "void *packed, *workspace;", "int status;"]
+def call_type(arguments: int, threads: int, steals: bool) -> str:
+    """What the threads of one call share. Each counter has a cache line of its own.
+
+    It holds the arguments themselves, since each pointer followed into the caller's cache is a wait.
+    """
+    fields = ["int status;", f"void *packed, *workspace, *args[{arguments}];"]
     counters = ["int64_t arrivals", *[f"ms_cursors taken[{threads}]"] * steals]
     fields += (f"{counter} __attribute__((aligned(64)));" for counter in counters)
     return "\n".join(["typedef struct {", *(f"  {field}" for field in fields), "} ms_call;"])

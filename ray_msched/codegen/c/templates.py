@@ -112,9 +112,14 @@ VECTOR_FLOAT32 = {
         $T p = r * 0.00138145597f + 0.00836873558f;
         p = ((p * r + 0.0416683899f) * r + 0.166665205f) * r + 0.499999934f;
         p = (p * r + 1.0f) * r + 1.0f;
-        /* 2^n in two halves, to reach the subnormals. The 254 above is the bias of both exponents. */
-        $U half = ($U)shifted >> 1 << 23, rest = (($U)shifted << 23) - half;
-        return ($T)(~vanishes & ($I)(p * ($T)half * ($T)rest));"""),
+        return ($T)(~vanishes & ($I)@scaled(p, n, ($U)shifted));"""),
+    # x * 2^n, in two halves to reach the subnormals. `biased` ends in n + 254, the bias of two exponents.
+    "scaled": Template(
+        "$T x, $T n, $U biased",
+        """
+        $U half = biased >> 1 << 23, rest = (biased << 23) - half;
+        return x * ($T)half * ($T)rest;""",
+    ),
     "log": _unary("""
         $I tiny = x < 0x1p-126f;
         $U bits = ($U)@select(tiny, x * 0x1p23f, x) - 0x3f3504f3u;
@@ -179,9 +184,11 @@ NARROW_FLOAT64 = Template(
 
 # One x86 instruction where the portable form takes many: (helper, type) -> macro, builtin, call.
 # These are builtins because including immintrin.h would make every compile several times longer.
+# The last argument of scalef keeps the current rounding mode.
 X86_SHORTCUTS = {
     ("sqrt", "f32x4"): ("__SSE__", "__builtin_ia32_sqrtps", "(x)"),
     ("sqrt", "f32x8"): ("__AVX__", "__builtin_ia32_sqrtps256", "(x)"),
+    ("scaled", "f32x16"): ("__AVX512F__", "__builtin_ia32_scalefps512_mask", "(x, n, x, $BITS, 4)"),
     ("from_float16", "f32x8"): ("__F16C__", "__builtin_ia32_vcvtph2ps256", "(($S)bits)"),
     ("to_float16", "f32x8"): ("__F16C__", "__builtin_ia32_vcvtps2ph256", "(x, 0)"),
     ("load", "f32x4"): ("__AVX__", "__builtin_ia32_maskloadps", "((const $T *)p, ($I){$MASK})"),

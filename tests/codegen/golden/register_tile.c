@@ -54,9 +54,8 @@ MS_HELPER void ms_meet(int64_t *arrivals, int64_t awaited) {
 }
 
 typedef struct {
-  void *const *args;
-  void *packed, *workspace;
   int status;
+  void *packed, *workspace, *args[3];
   int64_t arrivals __attribute__((aligned(64)));
 } ms_call;
 
@@ -168,7 +167,8 @@ static void ms_run_team(void *context, int64_t thread, int64_t threads) {
 MS_ENTRY int ms_run_with(void *const *args, void *packed, void *workspace, int threads, ms_launcher *launch) {
   (void)args, (void)packed, (void)workspace, (void)threads;
   int status = 0;
-  ms_call call = {.args = args, .packed = packed, .workspace = workspace, .status = status};
+  ms_call call = {.status = status, .packed = packed, .workspace = workspace};
+  __builtin_memcpy(call.args, args, sizeof call.args);
   if (threads > 1) launch(ms_run_team, &call, threads);
   else ms_run_team(&call, 0, 1);
   status = call.status;
