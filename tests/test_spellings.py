@@ -83,6 +83,45 @@ def test_padding_inside_a_reduction_becomes_a_stage():
         np.testing.assert_array_equal(ms.build(sch)(a, b), expected)
 
 
+def shallow_convolution(dtype="float32", staged=True, fill=0, depth=4):
+    """Three taps each way, so that a sixth of those along the depth of 4 lie in the padding."""
+    x, w = ms.placeholder((depth, 60, 2), dtype), ms.placeholder((3, 3, 2, 19), dtype)
+    taps = kd, kw, channel = ms.reduce_axis(3), ms.reduce_axis(3), ms.reduce_axis(2)
+
+    def pad(d, i, c):
+        return ms.where((d >= 1) & (d <= depth) & (i >= 1) & (i <= 60), x[d - 1, i - 1, c], fill)
+
+    padded = ms.compute((depth + 2, 62, 2), pad)
+
+    def element(d, i, o):
+        at = d + kd, i + kw, channel
+        return ms.sum((padded[at] if staged else pad(*at)) * w[kd, kw, channel, o], list(taps))
+
+    return ms.ComputeDAG([x, w], [ms.compute((depth, 60, 19), element)])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "staged", "corner"),
+    [("float32", True, np.inf), ("float32", False, np.nan), ("float16", True, 2), ("int32", False, 2)],
+)
+def test_padding_along_a_shallow_axis_is_skipped_and_still_gives_nan(dtype, staged, corner):
+    dag = shallow_convolution(dtype, staged)
+    x, w = small_integers(dag)
+    x[x == 0], w[0, 1, 0, 7] = 1, corner
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, ((1, 1), (1, 1), (0, 0))), (3, 3, 2))
+    with np.errstate(invalid="ignore"):
+        expected = (windows[:, :, 0, ..., None] * w).sum((2, 3, 4))
+    assert np.isnan(expected[0, :, 7]).all() != np.isfinite(corner)
+    for sch in samples(dag, "skip_padding"):
+        np.testing.assert_array_equal(ms.build(sch)(x, w), expected)
+
+
+@pytest.mark.parametrize("change", [{"fill": 1}, {"depth": 40}])
+def test_padding_that_is_not_zero_or_is_a_small_share_is_not_skipped(change):
+    spaces = TuneContext(shallow_convolution(**change)).design_spaces()
+    assert "skip_padding" not in {step.kind for space in spaces for step in space.instructions}
+
+
 def test_a_cache_of_a_narrow_operand_holds_it_widened():
     a, b = ms.placeholder((7, 9), "int8"), ms.placeholder((9, 20), "int8")
     k = ms.reduce_axis(9)

@@ -8,7 +8,16 @@ from typing import Any, ClassVar, NamedTuple
 
 from ray_msched.errors import IllegalStep
 from ray_msched.schedule import sampling
-from ray_msched.schedule.primitives import binding, loops, padding, placement, queries, reductions, storage
+from ray_msched.schedule.primitives import (
+    binding,
+    loops,
+    padding,
+    placement,
+    queries,
+    reductions,
+    storage,
+    zeros,
+)
 
 
 @dataclass(slots=True, unsafe_hash=True)  # never changed; freezing would make each three times as dear
@@ -83,7 +92,8 @@ KINDS: dict[str, Kind] = {
     "pad_storage": Kind(storage.pad_storage, (StageRef, (IntRef, int))),
     "rewrite_layout": Kind(storage.rewrite_layout, (StageRef,)),
     "cache_padding": Kind(padding.cache_padding, (StageRef,), {}, StageRef),
-    "skip_zeros": Kind(padding.skip_zeros, (StageRef,), {}, StageRef),
+    "skip_zeros": Kind(zeros.skip_zeros, (StageRef,), {}, StageRef),
+    "skip_padding": Kind(zeros.skip_padding, (StageRef,), {"dim": int}, StageRef),
     "rfactor": Kind(reductions.rfactor, (LoopRef,), {}, StageRef),
     "decompose_reduction": Kind(reductions.decompose_reduction, (StageRef, LoopRef)),
     "sample_categorical": Kind(

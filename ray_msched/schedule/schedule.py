@@ -165,6 +165,10 @@ class Schedule:
         """Make `sum(where(test, x, 0) * w)` skip the steps that fail the test. Returns the new sum."""
         return self._step("skip_zeros", (stage,))
 
+    def skip_padding(self, stage: StageRef, dim: int) -> StageRef:
+        """Make `sum(padded[index] * w)` skip the zeros along `dim` of `padded`. Returns the new sum."""
+        return self._step("skip_padding", (stage,), {"dim": dim})
+
     def rfactor(self, loop: LoopRef) -> StageRef:
         """A new stage of partial results, with the reduction loop `loop` as its last spatial axis."""
         return self._step("rfactor", (loop,))

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
 from math import gcd, prod
 from operator import attrgetter
 from typing import NamedTuple
+
+import numpy as np
 
 from ray_msched.codegen.buffers import flatten
 from ray_msched.errors import IllegalStep
@@ -20,6 +23,7 @@ from ray_msched.schedule.state import Stage, State
 from ray_msched.space import notes
 
 _EXTENT = attrgetter("extent")
+_MOST_STEPS_COUNTED = 1 << 16
 
 
 class Walk(NamedTuple):
@@ -145,6 +149,19 @@ def is_minor(state: State, stage: Stage) -> bool:
     return 200 * volume(stage.definition.all_axes) < max(
         volume(each.definition.all_axes) for each in state.stages
     )
+
+
+def share_where(conditions: Sequence[Index]) -> float:
+    """The share of steps at which every index is >= 0; 1 if they divide, or are too many to count."""
+    loops = list({loop for condition in conditions for loop in condition.domains})
+    divides = any(isinstance(atom, Division) for condition in conditions for atom in condition.terms)
+    if not loops or divides or volume(loops) > _MOST_STEPS_COUNTED:
+        return 1.0
+    steps: dict[object, np.ndarray] = dict(zip(loops, np.indices(list(map(_EXTENT, loops))), strict=True))
+    holds = np.ones(steps[loops[0]].shape, bool)
+    for condition in conditions:
+        holds &= sum(scale * steps[loop] for loop, scale in condition.terms.items()) >= -condition.constant
+    return float(holds.mean())
 
 
 def volume(loops: list[IterDomain] | tuple[IterDomain, ...]) -> int:

@@ -4,6 +4,7 @@ from math import prod
 
 from ray_msched.schedule import IllegalStep, Schedule
 from ray_msched.schedule.launch import demands
+from ray_msched.schedule.primitives.zeros import padded_dims
 from ray_msched.schedule.state import LoopKind
 from ray_msched.space import TuneContext
 from tests.fuzz.standalone import Failure
@@ -52,8 +53,9 @@ class _Walk:
         self.sch = Schedule(dag, rng.getrandbits(32))
         self.state = self.sch.state
         self.plan = (
-            (self.skip_zeros, 0.6),
-            (self.cache_padding, 0.3),
+            (self.skip_zeros, 0.5),
+            (self.cache_padding, 0.6),
+            (self.skip_padding, 0.9),
             (self.compute_inline, 0.2),
             (self.compute_at, 0.55),
             (self.rewrite_layout, 0.25),
@@ -183,6 +185,9 @@ class _Walk:
 
     def skip_zeros(self, stage):
         self.sch.skip_zeros(stage)
+
+    def skip_padding(self, stage):
+        self.sch.skip_padding(stage, self.rng.choice([*padded_dims(self.state, self.sch.get(stage))] or [0]))
 
     def cache_padding(self, stage):
         self.sch.cache_padding(stage)

@@ -12,8 +12,10 @@ from ray_msched.ir.index import Division, Index
 from ray_msched.ir.tensor import Tensor
 from ray_msched.schedule.definition import Definition
 from ray_msched.space.costs import is_costly, operation_cycles
+from ray_msched.space.patterns import share_where
 
 _MOST_READS = 6  # a large stencil's reads overlap, so a few of them stand for all
+_LEAST_DENSITY = 0.01
 
 
 class Term(NamedTuple):
@@ -37,7 +39,7 @@ class Summary(NamedTuple):
     cheap_ops: int
     costly_ops: int
     conditions: int
-    density: float  # the share of a reduction's steps that its periodic conditions let through
+    density: float  # the share of a reduction's steps that its conditions let through
     vector_cycles: float
     scalar_cycles: float
 
@@ -61,7 +63,7 @@ def summarise(definition: Definition, lanes: int) -> Summary:
     in_term = set(post_order(term))
     ops = [op for op in definition.operations if op in in_term]
     periods = {atom for c in conditions for atom in c.terms if isinstance(atom, Division) and atom.remainder}
-    density = 1.0
+    density = max(share_where(conditions), _LEAST_DENSITY)
     for period in periods:
         density /= period.divisor
     # A sum of products is one fused multiply-add, on two ports.

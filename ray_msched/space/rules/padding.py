@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from math import prod
 
 from ray_msched.errors import IllegalStep
 from ray_msched.ir.affine import as_conditions
 from ray_msched.ir.expr import Expr, is_op
 from ray_msched.ir.index import Division
 from ray_msched.schedule import Schedule, StageRef
-from ray_msched.schedule.primitives.padding import zero_tests
+from ray_msched.schedule.primitives.zeros import padded_dims, zero_tests
 from ray_msched.schedule.state import Stage, State
-from ray_msched.space.patterns import volume
+from ray_msched.space.patterns import share_where, volume
+
+_MOST_KEPT = 0.95
+_LEAST_REUSE = 200  # of each weight, since skipping costs a pass over them all
 
 
 class SkipZeros:
-    """A sum of products skips the zeros interleaved in an operand, as in a transposed convolution."""
+    """A sum of products skips an operand's zeros: interleaved ones, or padding that is a good part of it."""
 
     def apply(self, sch: Schedule, stage: StageRef) -> list[Schedule]:
         own = sch.get(stage)
@@ -23,7 +27,7 @@ class SkipZeros:
             return [sch]
         chain = _interleaving_producers(sch.state, own)
         if not chain and not any(map(_is_interleaved, own.definition.value.args)):
-            return [sch]
+            return [*_skipping_padding(sch, stage), sch]
         skipping = sch.copy()
         try:
             for producer in chain:
@@ -32,6 +36,24 @@ class SkipZeros:
         except IllegalStep:
             return [sch]
         return [skipping, sch]
+
+
+def _skipping_padding(sch: Schedule, stage: StageRef) -> list[Schedule]:
+    """Never along the last padded dimension, which register tiles run along."""
+    definition = sch.get(stage).definition
+    weights = min((prod(source.shape) for source in definition.sources), default=0)
+    if volume(definition.all_axes) < _LEAST_REUSE * weights:
+        return []
+    skipping = sch.copy()
+    with suppress(IllegalStep):
+        skipping.cache_padding(stage)
+    dims = padded_dims(skipping.state, skipping.get(stage))
+    kept, dim = min(((share_where(dims[dim][1]), dim) for dim in sorted(dims)[:-1]), default=(1.0, 0))
+    if kept <= _MOST_KEPT:
+        with suppress(IllegalStep):
+            skipping.skip_padding(stage, dim)
+            return [skipping]
+    return []
 
 
 def _is_interleaved(value: Expr) -> bool:
