@@ -13,7 +13,7 @@ from pathlib import Path
 import ray_msched as ms
 from experiments.bench.plan import Plan
 from experiments.bench.race import Entry, race
-from ray_msched.frontend.progress import duration
+from ray_msched.tuning.progress import duration
 
 TRIALS = 64
 CASES = {

@@ -14,7 +14,7 @@ import ray_msched as ms
 from experiments.bench.contestant import one_round
 from ray_msched.corpus.workloads import HELD_OUT
 from ray_msched.runtime import Kernel, Problem
-from ray_msched.runtime.memory import aligned_copy
+from ray_msched.runtime.call.memory import aligned_copy
 
 ARMS: dict[str, dict[str, Any]] = {
     "pretrained": {"trials": 32},

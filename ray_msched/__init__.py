@@ -32,13 +32,14 @@ from ray_msched.ir import (
 from ray_msched.operators import workload
 
 if TYPE_CHECKING:
-    from ray_msched.frontend.kernels import build, load
-    from ray_msched.frontend.models.freshness import refresh_weights
-    from ray_msched.frontend.result import TuneResult
-    from ray_msched.frontend.tuning import tune, tune_many, tune_model
+    from ray_msched.pytorch.api import tune_model
+    from ray_msched.pytorch.freshness import refresh_weights
     from ray_msched.runtime import Kernel, load_kernel
     from ray_msched.schedule import Schedule
     from ray_msched.target import Target
+    from ray_msched.tuning.api import tune, tune_many
+    from ray_msched.tuning.kernels import build, load
+    from ray_msched.tuning.result import TuneResult
 
 __all__ = [
     "ComputeDAG",
@@ -87,14 +88,14 @@ _HOMES = {
     "Kernel": "runtime",
     "Schedule": "schedule",
     "Target": "target",
-    "TuneResult": "frontend.result",
-    "build": "frontend.kernels",
-    "load": "frontend.kernels",
+    "TuneResult": "tuning.result",
+    "build": "tuning.kernels",
+    "load": "tuning.kernels",
     "load_kernel": "runtime",
-    "refresh_weights": "frontend.models.freshness",
-    "tune": "frontend.tuning",
-    "tune_many": "frontend.tuning",
-    "tune_model": "frontend.tuning",
+    "refresh_weights": "pytorch.freshness",
+    "tune": "tuning.api",
+    "tune_many": "tuning.api",
+    "tune_model": "pytorch.api",
 }
 
 

@@ -1,3 +1,3 @@
-from ray_msched.frontend.cli import main
+from ray_msched.cli.app import main
 
 main()

@@ -14,7 +14,7 @@ def private_cache_and_lock(tmp_path_factory):
 
 @pytest.fixture
 def cli(monkeypatch, capsys, tmp_path):
-    from ray_msched.frontend.cli import main  # not at the top: the GPU's tests run without typer
+    from ray_msched.cli.app import main  # not at the top: the GPU's tests run without typer
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["ray-msched", *arguments])

@@ -26,4 +26,4 @@ def test_the_wheel_holds_every_file_of_the_packages_and_the_command(tmp_path):
     with zipfile.ZipFile(path) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == sources
         (entry_points,) = (name for name in wheel.namelist() if name.endswith("entry_points.txt"))
-        assert "ray-msched = ray_msched.frontend.cli:main" in wheel.read(entry_points).decode()
+        assert "ray-msched = ray_msched.cli.app:main" in wheel.read(entry_points).decode()

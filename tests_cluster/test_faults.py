@@ -16,7 +16,7 @@ from ray_msched.cluster import local_cluster
 from ray_msched.database import Database
 from ray_msched.search import LocalBuilder, LocalRunner
 from ray_msched.target import host_architecture
-from tests.frontend.test_process import is_alive
+from tests.tuning.test_process import is_alive
 from tests_cluster.sandbox import ROOT, wait_for
 
 SPEC = "matmul:m=48,n=48,k=48"

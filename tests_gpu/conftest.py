@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from ray_msched import Error
-from ray_msched.runtime import build
-from ray_msched.runtime.cuda.device import Module
+from ray_msched.runtime.call.cuda.device import Module
+from ray_msched.runtime.toolchain import build
 from ray_msched.target import resolve_target
 from tests.conftest import private_cache_and_lock  # noqa: F401
 

@@ -31,7 +31,7 @@ def enter(
         from experiments.bench import tvm_peer
 
         return tvm_peer.load(what, inputs, outputs)
-    from ray_msched.runtime.memory import aligned_copy
+    from ray_msched.runtime.call.memory import aligned_copy
 
     # TVM's tensors start on a cache line, as torch's own do. A loaded array starts wherever it happens to.
     inputs, outputs = ([aligned_copy(array) for array in side] for side in (inputs, outputs))

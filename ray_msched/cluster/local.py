@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ray_msched.cluster.caller import environment, handlers_kept, process_kept
-from ray_msched.runtime.cache import cache_directory
+from ray_msched.runtime.toolchain.cache import cache_directory
 from ray_msched.target import available_cpus
 
 _MULTI_NODE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"

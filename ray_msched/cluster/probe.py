@@ -7,7 +7,7 @@ from dataclasses import replace
 from importlib import metadata
 
 from ray_msched.errors import Error
-from ray_msched.search.nodes import Node
+from ray_msched.search.workers.nodes import Node
 
 
 def versions() -> dict[str, str]:

@@ -17,8 +17,8 @@ from ray.experimental import internal_kv
 
 from ray_msched.cluster.timer import Timer, ask_timer
 from ray_msched.errors import Error
-from ray_msched.search.gpus import call_on
-from ray_msched.search.workers import close_parts
+from ray_msched.search.workers.gpus import call_on
+from ray_msched.search.workers.pool import close_parts
 from ray_msched.target import probe_gpus
 
 _loaded: dict[str, dict[object, Any]] = {}  # by run, then by part

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ray_msched.errors import Error
-from ray_msched.search.nodes import Node, timing_nodes
-from ray_msched.search.workers import Workers
+from ray_msched.search.workers.nodes import Node, timing_nodes
+from ray_msched.search.workers.pool import Workers
 from ray_msched.target import Target, resolve_target
 from ray_msched.target.probe_gpu import usable_gpus
 from ray_msched.target.resolve import check_target

@@ -23,9 +23,9 @@ from ray_msched.cluster.probe import probe, versions
 from ray_msched.cluster.remote import Call, PopulationActor, Shared, timing, work
 from ray_msched.cluster.shipping import pack
 from ray_msched.errors import Error
-from ray_msched.search.nodes import Node
-from ray_msched.search.population import Breeder, Generation, Order, Population
-from ray_msched.search.workers import NodeLost, WorkerLost
+from ray_msched.search.workers.nodes import Node
+from ray_msched.search.workers.pool import NodeLost, WorkerLost
+from ray_msched.search.workers.population import Breeder, Generation, Order, Population
 from ray_msched.space import FeatureExtractor, TuneContext
 
 Result = TypeVar("Result")

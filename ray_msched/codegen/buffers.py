@@ -8,21 +8,13 @@ from math import prod
 from ray_msched.codegen.values import Buffer, Conditions, IndexValue, Literal, Load, Test, ValueBuilder
 from ray_msched.ir.affine import as_conditions
 from ray_msched.ir.expr import Const, Expr, Op, Read, post_order
-from ray_msched.ir.index import ZERO, Index
+from ray_msched.ir.index import ZERO, Index, flatten, row_major_strides
 from ray_msched.ir.tensor import Tensor
 from ray_msched.schedule.definition import Definition
 from ray_msched.schedule.region import bounds_guards
 from ray_msched.schedule.state import Box, LoopOrder, Stage, State
 
 Resolve = Callable[[Index], Index]
-
-
-def row_major_strides(shape: Sequence[int]) -> list[int]:
-    return [prod(shape[dim + 1 :]) for dim in range(len(shape))]
-
-
-def flatten(indices: Sequence[Index], shape: Sequence[int]) -> Index:
-    return Index.combine(zip(indices, row_major_strides(shape), strict=True))
 
 
 class Buffers:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from ray_msched.codegen.buffers import Buffers, flatten
+from ray_msched.codegen.buffers import Buffers
 from ray_msched.codegen.statements import Allocate, Block, For, Store, guarded
 from ray_msched.codegen.values import Buffer, Literal, Load, ValueBuilder
 from ray_msched.ir import domain
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.index import Index
+from ray_msched.ir.index import Index, flatten
 from ray_msched.ir.normal_form import identity
 from ray_msched.schedule.state import LoopKind, Scope, Stage
 from ray_msched.schedule.tiles import MAX_ACCUMULATORS, accumulator_start, lanes_of, strip_width

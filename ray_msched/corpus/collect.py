@@ -20,7 +20,7 @@ from ray_msched.ir import ComputeDAG
 from ray_msched.runtime import Artifact, Measurer, Problem
 from ray_msched.schedule import Schedule
 from ray_msched.search import Candidate, LocalBuilder
-from ray_msched.search.builder import build_candidate
+from ray_msched.search.workers.builder import build_candidate
 from ray_msched.space import TuneContext
 from ray_msched.space.features import store_features
 from ray_msched.target import Target, available_cpus, probe_cpu

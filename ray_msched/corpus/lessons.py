@@ -13,7 +13,7 @@ from cost_models import MlpModel
 from ray_msched.corpus.shards import Shard
 from ray_msched.errors import Error
 from ray_msched.schedule import Trace
-from ray_msched.search.builder import replayed
+from ray_msched.search.workers.builder import replayed
 from ray_msched.space import FeatureExtractor, MeasureCandidate, PerStoreFeature, TuneContext
 
 

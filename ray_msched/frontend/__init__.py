@@ -1,1 +1,1 @@
-"""What users call: `tune`, `load` and `build`, which `ray_msched` exports, and the command line."""
+"""Kept for `frontend.cli.main`, which users' copies of the `ray submit` script import."""

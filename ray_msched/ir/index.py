@@ -5,8 +5,8 @@ Division and remainder fold away wherever the ranges of the domains allow it.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from math import gcd
+from collections.abc import Iterable, Mapping, Sequence
+from math import gcd, prod
 from typing import NamedTuple
 
 from ray_msched.ir.domain import IterDomain
@@ -215,3 +215,12 @@ class Index:
 
 
 ZERO = Index({})
+
+
+def row_major_strides(shape: Sequence[int]) -> list[int]:
+    return [prod(shape[dim + 1 :]) for dim in range(len(shape))]
+
+
+def flatten(indices: Sequence[Index], shape: Sequence[int]) -> Index:
+    """The offset of an element in a row-major array of `shape`."""
+    return Index.combine(zip(indices, row_major_strides(shape), strict=True))

@@ -17,13 +17,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ray_msched.runtime import Measurement
-from ray_msched.search.builder import Builder, Built, build_candidate, failure
 from ray_msched.search.candidate import Candidate
 from ray_msched.search.events import Events
-from ray_msched.search.nodes import Node, timing_nodes
-from ray_msched.search.runner import Entry, Runner, Timed, prepare, time_burst, time_finalists
 from ray_msched.search.task import Settings, TaskStatus
-from ray_msched.search.workers import NodeLost, WorkerLost, Workers
+from ray_msched.search.workers.builder import Builder, Built, build_candidate, failure
+from ray_msched.search.workers.nodes import Node, timing_nodes
+from ray_msched.search.workers.pool import NodeLost, WorkerLost, Workers
+from ray_msched.search.workers.runner import Entry, Runner, Timed, prepare, time_burst, time_finalists
 from ray_msched.target import Target
 
 _CRASHES = 3  # of a worker, before the candidate is blamed

@@ -15,19 +15,19 @@ from ray_msched.database import Database, DatabaseError, Record
 from ray_msched.errors import Error
 from ray_msched.runtime import Artifact
 from ray_msched.search.budget import Budget
-from ray_msched.search.builder import Builder, LocalBuilder
 from ray_msched.search.callback import MeasureCallback
 from ray_msched.search.dispatch import Dispatcher, Job
 from ray_msched.search.events import Events
 from ray_msched.search.final import hold_finals
 from ray_msched.search.learner import Learner, TorchImport
-from ray_msched.search.runner import LocalRunner, Runner
 from ray_msched.search.strategy import BATCH_SIZE
 from ray_msched.search.task import Settings, Task, TaskStatus
 from ray_msched.search.task_scheduler import GradientBased, TaskScheduler
 from ray_msched.search.transfer import Neighbourhood
 from ray_msched.search.trials import Services, Trials
-from ray_msched.search.workers import Workers
+from ray_msched.search.workers.builder import Builder, LocalBuilder
+from ray_msched.search.workers.pool import Workers
+from ray_msched.search.workers.runner import LocalRunner, Runner
 
 _TICK = 0.1  # seconds between looks at the clock and the nodes, when nothing happens
 _GRACE = 0.4  # seconds for which late work is awaited, since killing its worker costs more

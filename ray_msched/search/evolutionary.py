@@ -14,10 +14,10 @@ import numpy as np
 from ray_msched.errors import Error
 from ray_msched.runtime import Measurement
 from ray_msched.search.candidate import Candidate
-from ray_msched.search.population import DESCENT, Generation, Order, Population, featurised
 from ray_msched.search.selection import choose_batch
 from ray_msched.search.strategy import BATCH_SIZE, Ledger, Proposal, SearchSetup, SearchStrategy
-from ray_msched.search.workers import WorkerLost
+from ray_msched.search.workers.pool import WorkerLost
+from ray_msched.search.workers.population import DESCENT, Generation, Order, Population, featurised
 
 _ELITES = 8
 _BARREN_ROUNDS = 2  # with nothing to offer, before the space counts as exhausted

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from ray_msched.runtime import Measurement
 from ray_msched.search.trials import Leader, Services, Trials
-from ray_msched.search.workers import WorkerLost
+from ray_msched.search.workers.pool import WorkerLost
 
 _REACH = 1.15  # times the best: anything slower is not there by bad luck
 _ROUNDS = 5  # each about as long as a first timing

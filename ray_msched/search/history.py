@@ -11,8 +11,8 @@ from ray_msched.database.traces import schedule_of
 from ray_msched.errors import Error
 from ray_msched.runtime import device_lock
 from ray_msched.search.candidate import Candidate
-from ray_msched.search.population import featurised
 from ray_msched.search.task import Settings, Task
+from ray_msched.search.workers.population import featurised
 from ray_msched.space import FeatureExtractor
 
 _BEST, _RECENT = 64, 192  # records replayed to warm the model; more would slow the start

@@ -12,7 +12,7 @@ from ray_msched.errors import Error
 from ray_msched.runtime import Measurement
 from ray_msched.schedule import Schedule
 from ray_msched.search.candidate import Candidate
-from ray_msched.search.workers import LocalWorkers, Workers
+from ray_msched.search.workers.pool import LocalWorkers, Workers
 from ray_msched.space import FeatureExtractor, MeasureCandidate, PerStoreFeature, TuneContext
 
 BATCH_SIZE = 8

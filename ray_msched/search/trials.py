@@ -15,18 +15,18 @@ from ray_msched.database import Database, Record
 from ray_msched.errors import Error
 from ray_msched.runtime import Measurement, Problem, device_lock
 from ray_msched.schedule import Schedule
-from ray_msched.search.builder import failure
 from ray_msched.search.callback import MeasureCallback
 from ray_msched.search.candidate import Candidate
 from ray_msched.search.dispatch import Dispatcher, Job, Subject
 from ray_msched.search.events import Events, Handler
 from ray_msched.search.history import History, read_history
 from ray_msched.search.learner import Learner
-from ray_msched.search.population import featurised
 from ray_msched.search.strategy import Proposal, SearchSetup
 from ray_msched.search.task import Settings, Task, TaskStatus
 from ray_msched.search.transfer import Neighbourhood
-from ray_msched.search.workers import Workers
+from ray_msched.search.workers.builder import failure
+from ray_msched.search.workers.pool import Workers
+from ray_msched.search.workers.population import featurised
 from ray_msched.space import MeasureCandidate
 
 _LEADERS = 8  # kept compiled, in case the first few fail the whole check

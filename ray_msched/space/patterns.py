@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ray_msched.codegen.buffers import flatten
 from ray_msched.errors import IllegalStep
 from ray_msched.ir.affine import as_conditions
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.expr import is_op
-from ray_msched.ir.index import ZERO, Division, Index
+from ray_msched.ir.index import ZERO, Division, Index, flatten
 from ray_msched.ir.tensor import Tensor
 from ray_msched.schedule import LoopRef, Schedule, StageRef
 from ray_msched.schedule.state import Stage, State

@@ -8,8 +8,8 @@ import pytest
 from cuda.pathfinder import find_nvidia_binary_utility
 
 import ray_msched as ms
+from ray_msched.cli.app import main
 from ray_msched.codegen import generate
-from ray_msched.frontend.cli import main
 from ray_msched.ir.dtypes import DTYPES
 from ray_msched.operators import SUITE
 from ray_msched.runtime import BuildError, compile_program

@@ -13,8 +13,8 @@ import pytest
 
 import ray_msched as ms
 from ray_msched.cluster import connect, local_cluster
-from ray_msched.frontend.experiment.plan import read_plan
-from ray_msched.frontend.experiment.running import run_plan
+from ray_msched.experiment.plan import read_plan
+from ray_msched.experiment.running import run_plan
 from ray_msched.runtime import Measurement
 from ray_msched.search import current_gpu
 

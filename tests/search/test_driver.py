@@ -22,9 +22,9 @@ from ray_msched.search import (
     Settings,
     Task,
     TaskStatus,
-    builder,
     run_tasks,
 )
+from ray_msched.search.workers import builder
 from ray_msched.space import TuneContext
 from ray_msched.target import resolve_target
 from tests.search.stand_ins import MATMUL, QUICK, TILES, NoCompiler, Replaying, rows_of, simulate, splits

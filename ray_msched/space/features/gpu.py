@@ -7,10 +7,9 @@ from functools import partial
 from math import prod
 
 from cost_models.features import FEATURE_NAMES
-from ray_msched.codegen.buffers import flatten
 from ray_msched.ir import dtypes
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.index import ZERO, Index
+from ray_msched.ir.index import ZERO, Index, flatten
 from ray_msched.schedule.launch import Demand, demands, reducing_threads, virtual_threads
 from ray_msched.schedule.state import THREAD_KINDS, LoopKind, Stage, State
 from ray_msched.space.features import warp

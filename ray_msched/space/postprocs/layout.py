@@ -5,8 +5,8 @@ from __future__ import annotations
 from contextlib import suppress
 from math import prod
 
-from ray_msched.codegen.buffers import flatten
 from ray_msched.errors import IllegalStep
+from ray_msched.ir.index import flatten
 from ray_msched.schedule import Schedule, StageRef
 from ray_msched.schedule.state import LoopKind, Stage
 from ray_msched.space import notes

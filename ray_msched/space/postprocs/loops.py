@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from ray_msched.codegen.buffers import flatten
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.index import ZERO
+from ray_msched.ir.index import ZERO, flatten
 from ray_msched.schedule import LoopRef, Schedule
 from ray_msched.schedule.definition import Definition
 from ray_msched.schedule.state import Box, LoopKind, LoopOrder, Stage

@@ -1,0 +1,80 @@
+"""`ray-msched show` and `ray-msched export`."""
+
+from __future__ import annotations
+
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ray_msched.cli import common
+
+
+class Part(StrEnum):
+    TRACE = "trace"
+    LOOPS = "loops"
+    SOURCE = "source"
+
+
+def show(
+    spec: common.Spec,
+    db: Annotated[Path, typer.Option(help="The database that tuning wrote.")] = Path("tuning.db"),
+    target: common.TargetName = "cpu",
+    threads: common.Threads = None,
+    cache: common.Cache = "warm",
+    untuned: Annotated[bool, typer.Option("--untuned", help="Show the default schedule instead.")] = False,
+    only: Annotated[Part | None, typer.Option(help="Print one part, with no headings.")] = None,
+) -> None:
+    """Print the best schedule's trace, loop nest and source."""
+    from ray_msched.tuning import kernels
+    from ray_msched.tuning.progress import duration
+
+    dag = kernels.as_dag(spec)
+    if untuned:
+        choice = kernels.untuned_choice(dag, target, threads)
+    else:
+        choice = kernels.best_choice(dag, db, target, threads, cache)
+    parts = {
+        Part.TRACE: choice.schedule.trace.as_python(),
+        Part.LOOPS: str(choice.schedule),
+        Part.SOURCE: choice.program.source,
+    }
+    if only:
+        print(parts[only].rstrip())
+        return
+    print(f"{dag.name} on {choice.program.target}")
+    if record := choice.record:
+        when = f"trial {record.trial} of run {record.run}"
+        print(f"{duration(record.best_estimate or 0)}; {when} ({record.origin})")
+    for part, text in parts.items():
+        print(f"\n== {part} ==\n{text.rstrip()}")
+
+
+def export(
+    spec: common.Spec,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")],
+    db: Annotated[Path | None, typer.Option(help="Export this database's best; untuned without it.")] = None,
+    target: common.TargetName = "cpu",
+    threads: common.Threads = None,
+    cache: common.Cache = "warm",
+    name: Annotated[str | None, typer.Option(help="Names the files and prefixes the functions.")] = None,
+) -> None:
+    """Write a kernel as a .c or a .cu, and a .h, that need only a compiler."""
+    from ray_msched.runtime import export_program
+    from ray_msched.tuning import kernels
+
+    dag = kernels.as_dag(spec)
+    if db is None:
+        choice = kernels.untuned_choice(dag, target, threads)
+    else:
+        choice = kernels.best_choice(dag, db, target, threads, cache)
+    for path in export_program(choice.program, out, _default_name(spec) if name is None else name):
+        print(path)
+
+
+def _default_name(spec: str) -> str:
+    """The operator's name, or the function's."""
+    word = spec.strip().rpartition(".py:")[2].partition(":")[0].lower()
+    return word if re.fullmatch(r"[a-z][a-z0-9_]{0,99}", word) and word.split("_")[0] != "ms" else "kernel"

@@ -1,0 +1,1 @@
+"""Compiled code as a Python function: loading, calling and saving it."""

@@ -1,0 +1,1 @@
+"""Loading and launching kernels on a GPU, through the driver's API."""

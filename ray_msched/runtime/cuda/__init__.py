@@ -1,1 +1,0 @@
-"""The same jobs for a GPU, through NVRTC and the driver's API."""

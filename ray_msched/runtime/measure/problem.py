@@ -1,0 +1,57 @@
+"""What candidates are checked and timed on."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ray_msched.codegen.program import Argument
+from ray_msched.errors import Error
+from ray_msched.ir import ComputeDAG
+from ray_msched.ir.reference import expect
+from ray_msched.runtime.call.arguments import as_input, is_tensor
+from ray_msched.runtime.measure.inputs import RANDOM, SMALL_INTEGERS, Case, draw_case
+
+
+class Problem:
+    """A DAG and a seed, or a snapshot of the user's inputs. The reference is never pickled with it."""
+
+    def __init__(self, dag: ComputeDAG, seed: int = 0, inputs: Sequence[Any] | None = None) -> None:
+        self.dag, self.seed = dag, seed
+        self.inputs = None if inputs is None else _snapshot(dag, inputs)
+        digest = hashlib.sha256(f"{dag.structural_hash} {seed} {inputs is None}".encode())
+        for array in self.inputs or ():
+            digest.update(array.reshape(-1).view(np.uint8).data)
+        self.key = digest.hexdigest()[:32]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "cases"}
+
+    @functools.cached_property
+    def cases(self) -> list[Case]:
+        """The inputs to time with, then small integers: their sums are exact, so one lost term shows."""
+        if self.inputs is None:
+            cases = [draw_case(self.dag, "random inputs", RANDOM, self.seed)]
+        else:
+            cases = [Case("the given inputs", self.inputs, expect(self.dag, self.inputs))]
+        with contextlib.suppress(Error):  # only the user may know which indices are valid
+            cases.append(draw_case(self.dag, "small integers", SMALL_INTEGERS, self.seed))
+        return cases
+
+    def arrays(self) -> list[np.ndarray]:
+        """Copies of the inputs that kernels are timed with."""
+        return [array.copy() for array in self.inputs or self.cases[0].inputs]
+
+
+def _snapshot(dag: ComputeDAG, inputs: Sequence[Any]) -> list[np.ndarray]:
+    if not isinstance(inputs, (list, tuple)) or len(inputs) != len(dag.inputs):
+        names = ", ".join(str(tensor.name) for tensor in dag.inputs)
+        raise Error(f"inputs= must be a list of {len(dag.inputs)} array(s), in this order: {names}.")
+    arguments = [Argument(tensor.name, tensor.dtype, tuple(tensor.shape)) for tensor in dag.inputs]
+    values = [value.detach().cpu() if is_tensor(value) else value for value in inputs]
+    return [as_input(values[i], argument, f"inputs[{i}]").copy() for i, argument in enumerate(arguments)]

@@ -1,0 +1,63 @@
+"""A program as a source file and a header that need only a compiler."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from ray_msched.codegen.program import Program
+from ray_msched.errors import Error
+from ray_msched.runtime.toolchain.compiler import kernel_flags
+from ray_msched.runtime.toolchain.cuda_export import cuda_files
+from ray_msched.runtime.toolchain.interface import Interface
+
+_SYSTEM_HEADERS = {"features", "float", "limits", "math", "omp", "stddef", "stdint", "stdlib", "string"}
+_SYSTEM_HEADERS |= {"cuda", "cuda_runtime", "cuda_runtime_api"}
+
+
+def export_program(program: Program, directory: str | os.PathLike[str], name: str) -> list[Path]:
+    """Write NAME.c or NAME.cu, and NAME.h. They define NAME_run, NAME_error and, for constants, NAME_pack."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,99}", name):
+        raise Error(f"{name!r} cannot name a C function. Use a letter, then letters, digits or underscores.")
+    if name.lower() in _SYSTEM_HEADERS or name.lower().split("_")[0] == "ms":
+        raise Error(f"The name {name!r} is taken by C or by the generated source. Try 'my_{name}'.")
+    folder = Path(directory)
+    texts = cuda_files(program, name) if program.target.kind == "cuda" else _c_files(program, name)
+    files = {folder / f"{name}{suffix}": text for suffix, text in texts.items()}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, text in files.items():
+            path.write_text(text, "utf-8")
+    except OSError as error:
+        raise Error(f"Cannot write to {folder}: {error.strerror}. Choose a writable folder.") from None
+    return list(files)
+
+
+def _c_files(program: Program, name: str) -> dict[str, str]:
+    interface, macro, limit = Interface(program, name, "int threads"), name.upper(), program.target.threads
+    flags = " ".join(kernel_flags(program.target.isa, openmp=program.parallel))
+    link = "-fopenmp -lm (without OpenMP it runs on one thread)" if program.parallel else "-lm"
+
+    def body(entry: str, passed: Collection[str]) -> str:
+        pointers = [f"(void *){each}" if each in passed else "0" for each in interface.arguments]
+        packed = "(void *)packed" if interface.constants else "0"
+        return f"""    void *const args[] = {{{", ".join(pointers)}}};
+    return {entry}(args, {packed}, workspace, threads < 1 || threads > {limit} ? {limit} : threads);"""
+
+    return {
+        ".c": interface.source(
+            "#define MS_ENTRY static __attribute__((unused))",
+            body("ms_pack", interface.constants),
+            body("ms_run", interface.arguments),
+            other_errors='"unknown status"',
+        ),
+        ".h": interface.header(
+            building=f" * Compile: cc {flags} -c {name}.c\n * Link:    {link}",
+            notes=f" * `threads` runs from 1 to {macro}_THREADS, and any other value means {macro}_THREADS.",
+            include="",
+            definitions=f"#define {macro}_THREADS {limit}\n",
+            statuses="an index taken from data was out of range",
+        ),
+    }

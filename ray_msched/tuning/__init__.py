@@ -1,0 +1,1 @@
+"""`tune`, `load` and `build`, which `ray_msched` exports: their options, session, progress and result."""

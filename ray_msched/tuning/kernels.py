@@ -1,0 +1,164 @@
+"""Kernels without tuning: the best in a database, one carried over from a near miss, or a default."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ray_msched.codegen import Program, generate
+from ray_msched.database import Database, Record
+from ray_msched.database.traces import schedule_of
+from ray_msched.errors import Error, NotTuned
+from ray_msched.ir import ComputeDAG
+from ray_msched.operators import workload
+from ray_msched.runtime import Artifact, Kernel, Problem, check_kernel, compile_program, device_lock
+from ray_msched.runtime.measure.verify import WrongResult
+from ray_msched.schedule import Schedule
+from ray_msched.search.transfer import Neighbourhood
+from ray_msched.space import TuneContext, default_schedule
+from ray_msched.target import Target, can_run, resolve_target
+
+DEFAULT_DB = "tuning.db"
+
+_MISSES_LISTED = 5
+_RUNNERS_UP = 16  # tried in turn, should this version refuse the best or get it wrong
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A schedule and its source. `record` is None for an untuned one."""
+
+    schedule: Schedule
+    program: Program
+    record: Record | None = None
+
+
+def load(
+    dag: ComputeDAG | str,
+    db: str | os.PathLike[str] = DEFAULT_DB,
+    *,
+    target: str | Target | None = None,
+    threads: int | None = None,
+    cache: str = "warm",
+) -> Kernel:
+    """The best kernel that `db` has for this machine, or for `target`. Raises NotTuned if it has none."""
+    dag = as_dag(dag)
+    return Kernel(_compiled(best_choice(dag, db, target, threads, cache).program), dag, measured=True)
+
+
+def build(
+    dag: ComputeDAG | str | Schedule,
+    *,
+    db: str | os.PathLike[str] | None = None,
+    target: str | Target | None = None,
+    threads: int | None = None,
+) -> Kernel:
+    """A kernel with no tuning or, given a Schedule, the kernel of that schedule.
+
+    With `db` it is what `load` gives or, failing that, the best schedule of the nearest workload or device
+    there, repaired and checked. `kernel.measured` tells the two apart.
+    """
+    if isinstance(dag, Schedule):
+        if db is not None:
+            raise Error("A Schedule is built as it is. Leave out db, or pass its DAG.")
+        return Kernel(_compiled(generate(dag, resolve_target(target, threads))), dag.dag)
+    dag = as_dag(dag)
+    if db is not None:
+        with suppress(NotTuned):
+            return load(dag, db, target=target, threads=threads)
+        if kernel := _transferred(dag, db, resolve_target(target, threads)):
+            return kernel
+    return Kernel(_compiled(untuned_choice(dag, target, threads).program), dag)
+
+
+def _transferred(dag: ComputeDAG, db: str | os.PathLike[str], target: Target) -> Kernel | None:
+    problem = Problem(dag)
+    with _opened(db) as database:
+        for schedule in Neighbourhood(database).schedules(TuneContext(dag, target)):
+            kernel = Kernel(_compiled(generate(schedule, target)), dag)
+            with suppress(WrongResult):
+                check_kernel(kernel, problem)
+                return kernel
+    return None
+
+
+def _opened(db: str | os.PathLike[str]) -> Database:
+    if not Path(db).expanduser().exists():
+        raise NotTuned(f"There is no database {db}. Tune first, or name the file that tuning wrote.")
+    return Database(db, readonly=True)
+
+
+def as_dag(dag: object) -> ComputeDAG:
+    if isinstance(dag, str):
+        return workload(dag)
+    if not isinstance(dag, ComputeDAG):
+        raise Error(
+            f"Expected a ComputeDAG or a workload's name, not a {type(dag).__name__}. "
+            "Write ms.ComputeDAG(inputs, outputs), or a name such as 'matmul:m=64,n=64,k=64'."
+        )
+    return dag
+
+
+def untuned_choice(dag: ComputeDAG, target: str | Target | None, threads: int | None) -> Choice:
+    resolved = resolve_target(target, threads)
+    schedule = default_schedule(dag, resolved)
+    return Choice(schedule, generate(schedule, resolved))
+
+
+def best_choice(
+    dag: ComputeDAG, db: str | os.PathLike[str], target: str | Target | None, threads: int | None, cache: str
+) -> Choice:
+    here = resolve_target(target, threads)
+    with _opened(db) as database:
+        stored = database.targets(dag)
+        chosen = _stored_target(stored, target, threads, here)
+        records = database.top_k(dag, chosen, _RUNNERS_UP, cache=cache) if chosen else []
+    refusal = ""
+    for record in records:
+        assert chosen is not None
+        try:
+            schedule = schedule_of(record, dag)
+            program = generate(schedule, chosen)
+        except Error as error:
+            refusal = f" Its records cannot be used: {error}"
+            continue
+        # Only a final compares the whole output.
+        is_proven = record.confirmed_seconds is not None and program.digest == record.program
+        try:
+            if not is_proven and can_run(chosen):
+                check_kernel(Kernel(_compiled(program), dag), Problem(dag))
+        except WrongResult as error:
+            refusal = f" Its records fail their check: {error}"
+            continue
+        return Choice(schedule, program, record)
+    with _opened(db) as database:
+        near = Neighbourhood(database).near_misses(dag, chosen or here, cache=cache)
+    others = "".join(f"\n  {each.name}" for each in stored if each != chosen)
+    misses = "".join(f"\n  {each.dag.name} on {each.target}" for each in near[:_MISSES_LISTED])
+    raise NotTuned(
+        f"{db} has no working kernel for {dag.name} on {chosen or here}.{refusal} Tune it there first."
+        + (f" It has records for:{others}" if others else "")
+        + (f"\nms.build(dag, db=...) starts from the first of these near misses:{misses}" if misses else "")
+    )
+
+
+def _stored_target(
+    stored: list[Target], spec: str | Target | None, threads: int | None, here: Target
+) -> Target | None:
+    if isinstance(spec, str) and spec.strip().lower() not in ("cpu", "cuda"):
+        found = [target for target in stored if target.matches(spec) and threads in (None, target.threads)]
+        # Among one processor's thread counts, a name means what it meant to `tune`.
+        is_one_kind = len({(target.model, target.isa) for target in found}) == 1
+        if len(found) > 1 and not (is_one_kind and any(target.key == here.key for target in found)):
+            choices = "".join(f"\n  {target.name}" for target in found)
+            raise Error(f"The target {spec} is ambiguous in this database. Name one of:{choices}")
+        if len(found) == 1:
+            return found[0]
+    return next((target for target in stored if target.key == here.key), None)
+
+
+def _compiled(program: Program) -> Artifact:
+    with device_lock().shared():
+        return compile_program(program)

@@ -1,0 +1,218 @@
+"""One call of `tune` or `tune_many`: from checking its input to stopping its workers."""
+
+from __future__ import annotations
+
+import os
+import random
+import signal
+import sys
+import tempfile
+import threading
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from ray_msched.cluster import choose_targets, connect, runs_on_this_machine
+from ray_msched.database import Database
+from ray_msched.errors import Error, NotTuned
+from ray_msched.ir import ComputeDAG
+from ray_msched.runtime import Problem, check_reference, device_lock, race
+from ray_msched.search import GradientBased, LocalWorkers, RoundRobin, Settings, Task, Workers, run_tasks
+from ray_msched.search.budget import DEFAULT_TRIALS
+from ray_msched.search.learner import TorchImport, starts_cold
+from ray_msched.target import Target, can_run
+from ray_msched.target.resolve import check_target
+from ray_msched.tuning.kernels import DEFAULT_DB, as_dag
+from ray_msched.tuning.options import Options, require_positive
+from ray_msched.tuning.parts import make_part, make_parts
+from ray_msched.tuning.result import Race, TuneResult
+
+TASK_SCHEDULERS: dict[str, type] = {"gradient": GradientBased, "round-robin": RoundRobin}
+
+_STOPPING_SECONDS, _RACE_SECONDS = 0.15, 1.3
+
+
+def tune_one(
+    started: float,
+    dag: ComputeDAG | str,
+    target: str | Target | None,
+    inputs: Sequence[Any] | None,
+    reference: Callable[..., Any] | None,
+    **given: Any,
+) -> TuneResult:
+    options = Options(**given)
+    problem = Problem(as_dag(dag), inputs=inputs)
+    if reference is not None:
+        if not callable(reference):
+            raise Error(f"reference must be a function of the inputs, not {type(reference).__name__}.")
+        with device_lock().shared():
+            check_reference(problem.dag, reference, problem)
+    reserve = _RACE_SECONDS if reference is not None else 0.0
+    (result,) = _run([problem], [1.0], [target], "round-robin", options, started, reserve, one_target=True)
+    if result.error:
+        raise NotTuned(result.error)
+    if reference is not None and can_run(result.target):
+        arrays = problem.arrays()
+        constants = {t: array for t, array in zip(problem.dag.inputs, arrays, strict=True) if t.constant}
+        kernel = result.kernel().with_constants(constants) if constants else result.kernel()
+        result.race = Race(*race(kernel, reference, arrays))
+        result.wall_seconds = time.monotonic() - started
+    return result
+
+
+def tune_all(
+    started: float,
+    workloads: Sequence[ComputeDAG | str],
+    weights: Sequence[float] | None,
+    targets: Sequence[str | Target],
+    task_scheduler: Any,
+    options: dict[str, Any],
+    reserve: float = 0.0,
+    one_target: bool = False,
+) -> list[TuneResult]:
+    if unknown := options.keys() - Options.__dataclass_fields__.keys():
+        raise Error(
+            f"tune_many has no option {min(unknown)!r}. It takes {', '.join(Options.__dataclass_fields__)}."
+        )
+    for name, values in (("workloads", workloads), ("targets", targets)):
+        if not isinstance(values, list | tuple) or not values:
+            raise Error(f"{name} must be a list of at least one, not {values!r}.")
+    weights = [1.0] * len(workloads) if weights is None else list(weights)
+    if len(weights) != len(workloads):
+        raise Error(f"There are {len(weights)} weights for {len(workloads)} workloads. Give one each.")
+    for weight in weights:
+        require_positive("A weight", weight)
+    problems = [Problem(as_dag(dag)) for dag in workloads]
+    if len({problem.key for problem in problems}) < len(problems):
+        raise Error("Two of the workloads are the same computation. List it once, with their weights added.")
+    return _run(problems, weights, targets, task_scheduler, Options(**options), started, reserve, one_target)
+
+
+def _run(
+    problems: Sequence[Problem],
+    weights: Sequence[float],
+    specs: Sequence[str | Target | None],
+    task_scheduler: Any,
+    options: Options,
+    started: float,
+    reserve: float = 0.0,
+    one_target: bool = False,
+) -> list[TuneResult]:
+    def make_tasks(targets: list[Target]) -> list[Task]:
+        if one_target and len(targets) > 1:
+            names = "".join(f"\n  {target.name}" for target in targets)
+            raise Error(f"There are {len(targets)} kinds of node. Name one, or use tune_many for all:{names}")
+        return options.make_tasks(problems, weights, targets)
+
+    settings = Settings(
+        trials=options.trials,
+        seconds=options.seconds,
+        started=started,
+        reserve=reserve + _STOPPING_SECONDS,
+        cache=options.cache,
+        history=options.history,
+        deterministic=options.deterministic,
+        wait_for_nodes=options.wait_for_nodes,
+    )
+    description = {name: _described(value) for name, value in vars(options).items()}
+    total = (
+        options.trials
+        if options.trials or options.seconds or not one_target
+        else DEFAULT_TRIALS * len(problems)
+    )
+    return run_session(make_tasks, specs, task_scheduler, options, settings, description, total)
+
+
+def run_session(
+    make_tasks: Callable[[list[Target]], list[Task]],
+    specs: Sequence[str | Target | None],
+    task_scheduler: Any,
+    options: Options,
+    settings: Settings,
+    description: dict[str, Any],
+    total: int | None = None,
+    announce: Callable[[Workers, list[Task]], None] = lambda workers, tasks: None,
+) -> list[TuneResult]:
+    """Check, connect, tune and stop. `total` sizes the progress bar, and `announce` precedes the search."""
+
+    def tasks_on(workers: Workers, wait: float) -> list[Task]:
+        chosen = [t for spec in specs for t in choose_targets(workers, spec, options.threads, wait)]
+        return make_tasks(list({target.key: target for target in chosen}.values()))
+
+    parts = {
+        "scheduler": make_part(task_scheduler, "task scheduler", ["next_task"], TASK_SCHEDULERS),
+        "builder": None if options.builder is None else make_part(options.builder, "builder", ["build"]),
+        "runner": None if options.runner is None else make_part(options.runner, "runner", ["run"]),
+    }
+    callbacks = make_parts(options.callbacks, "callback") or []
+    for spec in specs:
+        check_target(spec, options.threads)
+    with ExitStack() as stack:
+        stack.enter_context(_caller_undisturbed())
+        tasks: list[Task] = []
+        travelling: list[Any] = []
+        if runs_on_this_machine(options.address):  # then all bad input can be found before Ray starts
+            with closing(LocalWorkers()) as here:
+                tasks = tasks_on(here, 0.0)
+        else:
+            travelling = [parts["builder"], parts["runner"], *options.space_parts()]
+        path = options.db or Path(stack.enter_context(tempfile.TemporaryDirectory()), DEFAULT_DB)
+        database = stack.enter_context(Database(path))
+        if options.progress:
+            from ray_msched.tuning.progress import show_progress
+
+            callbacks.append(stack.enter_context(show_progress(total)))
+        workers = stack.enter_context(
+            connect(options.address, lambda: TorchImport.begin(tasks, settings), travelling)
+        )
+        tasks = tasks or tasks_on(workers, options.wait_for_nodes)
+        description = description | {"resolved_targets": sorted({task.context.target.name for task in tasks})}
+        announce(workers, tasks)
+        if options.progress and (cold := {t.context.target.name for t in tasks if starts_cold(t)}):
+            print(f"The cost model starts cold on {' and '.join(sorted(cold))}.", file=sys.stderr)
+        outcomes = run_tasks(
+            tasks, database, workers, settings, callbacks=callbacks, description=description, **parts
+        )
+    _warn_of_failing_parts(tasks)
+    return [TuneResult(outcome, settings.elapsed) for outcome in outcomes]
+
+
+def _warn_of_failing_parts(tasks: Sequence[Task]) -> None:
+    """A part that raises costs only candidates, so the run would otherwise end without a word of it."""
+    tally = sum((task.context.tally for task in tasks), Counter[tuple[str, str]]())
+    for (name, outcome), count in tally.items():
+        if outcome == "raised" and name != "replay":
+            advice = "`ray-msched space` shows each part's error."
+            warnings.warn(f"{name} raised on {count} candidates. {advice}", stacklevel=1)
+
+
+@contextmanager
+def _caller_undisturbed() -> Iterator[None]:
+    """Also makes SIGTERM unwind as Ctrl-C does, unless the caller handles it."""
+    is_ours = threading.current_thread() is threading.main_thread()
+    is_ours = is_ours and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    state = random.getstate()
+    if is_ours:
+        signal.signal(signal.SIGTERM, _exit)
+    try:
+        yield
+    finally:
+        random.setstate(state)
+        if is_ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _exit(number: int, _: object) -> None:
+    raise SystemExit(128 + number)
+
+
+def _described(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_described(each) for each in value]
+    if isinstance(value, str | int | float | os.PathLike | None):
+        return value
+    return getattr(value, "__name__", type(value).__name__)
