@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-cluster test-gpu lint fuzz bench bench-quick bench-gpu
+.PHONY: install demo test test-cluster test-gpu check-pins lint fuzz bench bench-quick bench-gpu
 
 # Bytecode is written here because, under PYTHONDONTWRITEBYTECODE, every worker would compile it again.
 install: .venv/.installed-dev
@@ -19,6 +19,9 @@ test-cluster: install
 
 test-gpu: install
 	$(BIN)/python -m pytest tests_gpu
+
+check-pins: install
+	.ci/check-pins
 
 lint: install
 	$(BIN)/ruff check .
