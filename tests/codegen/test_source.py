@@ -12,6 +12,7 @@ from ray_msched.space import default_schedule
 from ray_msched.target import Target
 from tests.codegen.running import check
 from tests.schedule.examples import dense_relu, start, stencil
+from tests.toolchains import COMPILERS, require
 
 AVX2 = Target(isa="x86-64-v3", threads=2)
 
@@ -65,6 +66,7 @@ def test_labels_never_change_the_program():
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize("spec", ["dense:m=13,n=45,k=20", "softmax:m=5,n=77,dtype=float16"])
 def test_source_for_avx512_compiles(spec, compiler, monkeypatch):
+    require(COMPILERS[compiler])
     monkeypatch.setenv("CC", compiler)
     target = Target(isa="x86-64-v4", threads=2)
     program = generate(default_schedule(ms.workload(spec), target), target)

@@ -9,6 +9,7 @@ from ray_msched.ir.reference import expect
 from ray_msched.runtime import Problem
 from ray_msched.target import resolve_target
 from tests.fuzz.standalone import Executable, Failure, call
+from tests.toolchains import CHECKED_GXX, COMPILERS, require
 
 HERE = Path(__file__).parent
 HOPPER = resolve_target("cuda:sm_90,model=emulated")
@@ -64,6 +65,7 @@ def _entry(program, packs):
 
 class Emulation(Executable):
     def __init__(self, programs):
+        require(COMPILERS["gcc"], CHECKED_GXX)
         self.programs, self.launcher = programs, []
         sources = [_namespace(program, number) for number, program in enumerate(programs)]
         table = ", ".join(f"{{p{n}::pack, p{n}::run}}" for n in range(len(programs)))

@@ -4,14 +4,16 @@ import hashlib
 import re
 from pathlib import Path
 
-from cuda.pathfinder import find_nvidia_header_directory
-
 from tests.cuda.emulation import COMPILE, HERE, emulator_object, with_launches
 from tests.fuzz.standalone import call
+from tests.toolchains import CUDA_HEADERS, GXX, NVRTC, require
 
 
 def build_driver(folder):
     """The environment in which a process finds it."""
+    require(GXX, CUDA_HEADERS, NVRTC)
+    from cuda.pathfinder import find_nvidia_header_directory
+
     Path(folder, "emulator.o").write_bytes(emulator_object())
     parts = [str(HERE / "stand_in_driver.cpp"), f"{folder}/emulator.o"]
     headers = f"-I{find_nvidia_header_directory('cudart')}"

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
-from cuda.pathfinder import find_nvidia_binary_utility
 
 import ray_msched as ms
 from ray_msched.cli.app import main
@@ -18,6 +17,12 @@ from ray_msched.target import available_cpus, resolve_target
 from tests.cuda.emulation import HOPPER
 from tests.cuda.schedules import fragments, half_product, samples, shared_tiles, sums_across
 from tests.cuda.workloads import HALVES
+from tests.toolchains import NVCC, NVRTC, require
+
+
+@pytest.fixture(autouse=True)
+def nvrtc():
+    require(NVRTC)
 
 
 def compiled(programs):
@@ -95,6 +100,9 @@ def test_a_compiler_error_comes_with_its_source_and_command():
 
 
 def test_export_writes_a_launcher_that_nvcc_compiles(tmp_path):
+    require(NVCC)
+    from cuda.pathfinder import find_nvidia_binary_utility
+
     (tmp_path / "lookup.py").write_text(
         "import ray_msched as ms\n"
         "def lookup():\n"

@@ -17,6 +17,7 @@ from ray_msched.experiment.plan import read_plan
 from ray_msched.experiment.running import run_plan
 from ray_msched.runtime import Measurement
 from ray_msched.search import current_gpu
+from tests.toolchains import NVRTC, require
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -35,6 +36,7 @@ def test_the_gpu_tests_pass_on_a_stand_in_driver(stand_in_driver):
 
 @pytest.mark.skipif(ctypes.util.find_library("cuda") is not None, reason="this machine has a driver")
 def test_without_a_driver_tuning_says_what_to_install_before_it_starts_anything(tmp_path):
+    require(NVRTC)
     done = python("-m", "ray_msched", "tune", "GMM", "--target", "cuda", "--db", tmp_path / "db")
     assert done.returncode == 2 and "no NVIDIA driver" in done.stderr and not (tmp_path / "db").exists()
     with pytest.raises(ms.Error, match="no NVIDIA driver"):

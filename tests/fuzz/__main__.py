@@ -3,8 +3,11 @@
 import argparse
 import sys
 
+import pytest
+
 from ray_msched.target import resolve_target
 from tests.fuzz.campaign import run_campaign
+from tests.toolchains import COMPILERS
 
 _ENOUGH_TO_USE_ALL = 300
 
@@ -12,7 +15,7 @@ parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc_
 parser.add_argument("--programs", type=int, default=300)
 parser.add_argument("--seed", type=int, default=0, help="the first program's; the next has one more")
 parser.add_argument("--sanitize", action="store_true", help="addresses and undefined behaviour")
-parser.add_argument("--compiler", default="gcc")
+parser.add_argument("--compiler", choices=COMPILERS)
 parser.add_argument(
     "--target", help="an instruction set; another processor's runs under qemu-user, and sm_90 emulated"
 )
@@ -21,7 +24,10 @@ options = parser.parse_args()
 isa = options.target and options.target.rpartition(":")[2]
 if isa:
     resolve_target(f"{'cuda' if isa.startswith('sm_') else 'cpu'}:{isa}")
-report = run_campaign(options.seed, options.programs, isa, options.compiler, options.sanitize)
+try:
+    report = run_campaign(options.seed, options.programs, isa, options.compiler, options.sanitize)
+except (pytest.skip.Exception, pytest.fail.Exception) as absent:
+    sys.exit(f"This run {absent.msg}")
 for failure in report.failures:
     print(failure, end="\n\n")
 print("accepted:", ", ".join(f"{kind} {count}" for kind, count in sorted(report.uses.items())))

@@ -100,14 +100,14 @@ class Case:
         return "\n\n".join(map(str, parts))
 
 
-def run_campaign(seed, programs, isa=None, compiler="gcc", sanitize=False):
-    """Programs `seed`, `seed + 1` and so on. Without `isa`, batches take the x86 sets in turn."""
+def run_campaign(seed, programs, isa=None, compiler=None, sanitize=False):
+    """Programs `seed`, `seed + 1` and so on. Without `isa`, batches take the sets in turn."""
     is_gpu = (isa or "").startswith("sm_")
     # Random steps never lay out a matrix fragment, so tensorize has tests of its own.
     report = Report(set(KINDS) - ({"tensorize"} if is_gpu else GPU_KINDS))
-    turns = _X86 if probe_cpu().architecture == "x86_64" else (probe_cpu().isa,)
+    turns = [Toolchain(isa, compiler, sanitize)] if isa else _present_toolchains(compiler, sanitize)
     for start in range(seed, seed + programs, BATCH):
-        toolchain = Toolchain(isa or turns[start // BATCH % len(turns)], compiler, sanitize)
+        toolchain = turns[start // BATCH % len(turns)]
         cases, references = [], {}
         for each in range(start, min(start + BATCH, seed + programs)):
             case = Case(each, toolchain.isa)
@@ -121,6 +121,13 @@ def run_campaign(seed, programs, isa=None, compiler="gcc", sanitize=False):
             cases.append(case)
         _run_batch(cases, toolchain, report)
     return report
+
+
+def _present_toolchains(compiler, sanitize):
+    """This processor's own set stands in for one whose tools are absent."""
+    own = Toolchain(probe_cpu().isa, compiler, sanitize)
+    wanted = [Toolchain(isa, compiler, sanitize) for isa in _X86] if own.architecture == "x86_64" else [own]
+    return [each if all(tool.is_present for tool in each.tools()) else own for each in wanted]
 
 
 def _run_batch(cases, toolchain, report):

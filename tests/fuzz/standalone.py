@@ -13,6 +13,7 @@ import numpy as np
 from ray_msched.ir.dtypes import itemsize, numpy_dtype
 from ray_msched.runtime import kernel_flags
 from ray_msched.target import Target, can_run, probe_cpu
+from tests.toolchains import COMPILERS, CROSS_COMPILERS, EMULATORS, SANITIZERS, require
 
 _ENVIRONMENT = {"OMP_WAIT_POLICY": "passive", "ASAN_OPTIONS": "detect_leaks=0"}
 # A float that does not fit an integer type gives an unspecified value, as it does in NumPy.
@@ -32,34 +33,44 @@ class Toolchain:
     """Source for an instruction set that this processor lacks is portable, so it is built for this one."""
 
     isa: str
-    compiler: str = "gcc"
+    compiler: str | None = None  # gcc, or clang where there is no gcc
     sanitize: bool = False
 
     @property
     def is_emulated(self):
-        return Target(isa=self.isa).architecture != probe_cpu().architecture
+        return self.architecture != probe_cpu().architecture
+
+    @property
+    def architecture(self):
+        return Target(isa=self.isa).architecture
+
+    @property
+    def built_for(self):
+        return self.isa if self.is_emulated or can_run(Target(isa=self.isa)) else probe_cpu().isa
+
+    @property
+    def native_compiler(self):
+        if self.built_for != self.isa and not self.sanitize:
+            return "clang"  # gcc 12 can crash on arithmetic in vectors twice as wide as the processor's
+        return self.compiler or next((name for name, tool in COMPILERS.items() if tool.is_present), "gcc")
+
+    def tools(self):
+        if self.is_emulated:
+            return [CROSS_COMPILERS[self.architecture], EMULATORS[self.architecture]]
+        name = self.native_compiler
+        return [COMPILERS[name], *([SANITIZERS[name]] if self.sanitize else [])]
 
     def command(self):
-        architecture = Target(isa=self.isa).architecture
-        isa = self.isa if self.is_emulated or can_run(Target(isa=self.isa)) else probe_cpu().isa
-        flags = [*kernel_flags(isa, openmp=True), "-pipe", "-Wall", "-Wextra", "-Werror"]
+        flags = [*kernel_flags(self.built_for, openmp=True), "-pipe", "-Wall", "-Wextra", "-Werror"]
         if self.is_emulated:
-            return [f"{architecture}-linux-gnu-gcc", *flags]
+            return [f"{self.architecture}-linux-gnu-gcc", *flags]
         if self.sanitize:  # unoptimised, every access that the source makes is checked
-            return [
-                self.compiler,
-                *flags,
-                *_SANITIZERS,
-                "-DSANITIZED",
-                "-O0",
-                "-ftrivial-auto-var-init=pattern",
-            ]
-        # gcc 12 can crash on arithmetic in vectors twice as wide as the processor's.
-        return [self.compiler if isa == self.isa else "clang", *flags]
+            flags += [*_SANITIZERS, "-DSANITIZED", "-O0", "-ftrivial-auto-var-init=pattern"]
+        return [self.native_compiler, *flags]
 
     def launcher(self):
-        architecture = Target(isa=self.isa).architecture
-        return [f"qemu-{architecture}", "-L", f"/usr/{architecture}-linux-gnu"] if self.is_emulated else []
+        root = f"/usr/{self.architecture}-linux-gnu"
+        return [f"qemu-{self.architecture}", "-L", root] if self.is_emulated else []
 
 
 def call(command, data=b"", timeout=120):
@@ -86,6 +97,7 @@ class Executable:
     """Compiles, with warnings as errors. Use it as a context manager."""
 
     def __init__(self, programs, toolchain):
+        require(*toolchain.tools())
         self.programs, self.toolchain, self.launcher = programs, toolchain, toolchain.launcher()
         sources = [program.source.replace("ms_", f"p{n}_") for n, program in enumerate(programs)]
         table = ", ".join(f"{{p{n}_pack, p{n}_run}}" for n in range(len(programs)))

@@ -1,7 +1,6 @@
 import os
 import pickle
 import shlex
-import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -15,6 +14,7 @@ from ray_msched.runtime import BuildError, Kernel, compile_program, find_compile
 from ray_msched.runtime.toolchain import cache
 from ray_msched.target import resolve_target
 from tests.runtime.programs import add_one, eventually, is_gone, weighted
+from tests.toolchains import COMPILERS, CROSS_COMPILERS, require
 
 X = np.arange(64, dtype="float32")
 
@@ -97,20 +97,17 @@ def test_without_openmp_a_kernel_runs_on_one_thread_with_a_notice(tmp_path, monk
     assert (Kernel(artifact)(X, X) == 2 * X * X + 1).all()
 
 
-@pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
-@pytest.mark.filterwarnings("ignore:.*no OpenMP")
 def test_clang_builds_the_caller_and_the_kernel(monkeypatch):
+    require(COMPILERS["clang"])
     monkeypatch.setenv("CC", "clang")
     artifact = compile_program(weighted())
     assert b"clang" in artifact.caller
     assert (Kernel(artifact)(X, X) == 2 * X * X + 1).all()
 
 
-@pytest.mark.skipif(
-    not shutil.which("aarch64-linux-gnu-gcc") or resolve_target().isa == "armv8-a",
-    reason="needs a cross compiler",
-)
+@pytest.mark.skipif(resolve_target().isa == "armv8-a", reason="needs another architecture than AArch64")
 def test_another_architecture_builds_here_and_is_refused_here():
+    require(CROSS_COMPILERS["aarch64"])
     artifact = compile_program(weighted(target=resolve_target("cpu:armv8-a")))
     assert artifact.library[18] == artifact.caller[18] == 183  # ELF's number for AArch64
     with pytest.raises(Error, match="needs armv8-a"):

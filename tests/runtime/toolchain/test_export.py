@@ -1,5 +1,4 @@
 import shlex
-import shutil
 import subprocess
 from dataclasses import replace
 
@@ -8,6 +7,7 @@ import pytest
 from ray_msched.errors import Error
 from ray_msched.runtime import export_program
 from tests.runtime.programs import f32, gather, weighted
+from tests.toolchains import GXX, require
 
 NASTY = 'bad */ #error "%s" ??/\n é \\'
 MAIN = r"""
@@ -39,8 +39,8 @@ int main() {
 """
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 def test_two_exports_link_into_one_program_and_serve_eight_threads(tmp_path):
+    require(GXX)
     folder = tmp_path / "new folder"
     for name, program in [("scale", weighted()), ("exp", replace(gather(NASTY), outputs=(f32(NASTY, 9),)))]:
         source, header = export_program(program, folder, name)
