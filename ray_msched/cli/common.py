@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Annotated
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, Any, TypeVar
 
 import typer
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from ray_msched.tuning.options import OPTIONS, written_type
+
+SPACE_PARTS = ("rules", "mutators", "postprocs")
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
 
 Spec = Annotated[
     str,
@@ -17,23 +24,47 @@ Spec = Annotated[
 TargetName = Annotated[
     str, typer.Option("--target", help="cpu or cuda for this machine, or as in cpu:x86-64-v3 and cuda:sm_90.")
 ]
-Threads = Annotated[int | None, typer.Option(help="Threads that a kernel may use; all cores by default.")]
-Cache = Annotated[str, typer.Option(help="warm, or cold for inputs that will not be in cache.")]
-Seed = Annotated[int, typer.Option(help="Seeds the search.")]
-Address = Annotated[
-    str | None, typer.Option(help="HOST:PORT or auto joins a Ray cluster; in-process uses no Ray.")
-]
-Space = Annotated[str | None, typer.Option("--space", help="Your space generator, as module:Class.")]
-Rules = Annotated[list[str] | None, typer.Option("--rule", help="module:Class, applied before the defaults.")]
-Mutators = Annotated[list[str] | None, typer.Option("--mutator", help="module:Class, beside the defaults.")]
-Postprocs = Annotated[list[str] | None, typer.Option("--postproc", help="module:Class, before the defaults.")]
 
 
-def with_defaults(parts: list[str] | None) -> list[str] | None:
-    """The defaults come last, unless the word "default" gives their place."""
-    if not parts:
-        return None
-    return parts if "default" in parts else [*parts, "default"]
+def flag(name: str) -> Any:
+    """A tuning option as a flag. One that takes a list is named in the singular, and may be repeated."""
+    description, word = OPTIONS[name].metadata["description"], name.replace("_", "-")
+    if written_type(name) == list[str]:
+        place = " They come before the default ones." if name in SPACE_PARTS else ""
+        return typer.Option(f"--{word[:-1]}", help=f"{description} Repeat the flag for each.{place}")
+    return typer.Option(*[f"--{word}"] if OPTIONS[name].default is False else [], help=description)
+
+
+def with_flags(*names: str) -> Callable[[_Command], _Command]:
+    """Offer these tuning options as flags of a command, which receives them as `**options`."""
+
+    def decorate(command: _Command) -> _Command:
+        signature = inspect.signature(command, eval_str=True)
+        *own, _ = signature.parameters.values()
+        added = [
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=OPTIONS[name].default,
+                annotation=Annotated[written_type(name), flag(name)],
+            )
+            for name in names
+        ]
+        vars(command)["__signature__"] = signature.replace(parameters=[*own, *added])
+        return command
+
+    return decorate
+
+
+Threads = Annotated[int | None, flag("threads")]
+Cache = Annotated[str, flag("cache")]
+Address = Annotated[str | None, flag("address")]
+
+
+def with_default_parts(options: dict[str, Any]) -> dict[str, Any]:
+    """The default rules, mutators and postprocs come last, unless the word "default" gives their place."""
+    given = {name: options[name] for name in SPACE_PARTS if options[name] and "default" not in options[name]}
+    return options | {name: [*parts, "default"] for name, parts in given.items()}
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -10,8 +10,9 @@ from typing import Annotated
 import typer
 
 from ray_msched.errors import Error
+from ray_msched.tuning import options
 
-DEFAULT_DB = Path("tuning.db")
+DEFAULT_DB = Path(options.DEFAULT_DB)
 Destination = Annotated[Path, typer.Option("--db", help="The database to add to; created if need be.")]
 
 db_app = typer.Typer(

@@ -2,40 +2,31 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ray_msched.cli import common
+from ray_msched.tuning.options import Options
 
 _COUNTS = ("applied", "no_effect", "duplicate", "rejected", "raised")
 
 
+@common.with_flags("seed", "threads", "space", *common.SPACE_PARTS)
 def space(
     spec: common.Spec,
     samples: Annotated[int, typer.Option(min=1, help="How many schedules to sample and mutate.")] = 200,
-    seed: common.Seed = 0,
     target: common.TargetName = "cpu",
-    threads: common.Threads = None,
-    space: common.Space = None,
-    rules: common.Rules = None,
-    mutators: common.Mutators = None,
-    postprocs: common.Postprocs = None,
+    **given: Any,
 ) -> None:
     """Sample a workload's space, and count what each rule, mutator and postproc did."""
     from ray_msched.space import survey
     from ray_msched.target import resolve_target
     from ray_msched.tuning.kernels import as_dag
-    from ray_msched.tuning.options import Options
+    from ray_msched.tuning.tasks import make_context
 
-    options = Options(
-        seed=seed,
-        space=space,
-        rules=common.with_defaults(rules),
-        mutators=common.with_defaults(mutators),
-        postprocs=common.with_defaults(postprocs),
-    )
-    context = options.make_context(as_dag(spec), resolve_target(target, threads))
+    options = Options(**common.with_default_parts(given))
+    context = make_context(options, as_dag(spec), resolve_target(target, options.threads))
     reports = survey(context, samples)
     print(f"{context.dag.name} on {context.target}: {samples} samples\n")
     common.print_table(

@@ -7,85 +7,40 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ray_msched.cli import common
 from ray_msched.errors import NotTuned
+from ray_msched.tuning import api
+from ray_msched.tuning.options import OPTIONS
+from ray_msched.tuning.parts import make_part
 
 if TYPE_CHECKING:
     from ray_msched.tuning.result import TuneResult
 
 
+@common.with_flags(*(name for name in OPTIONS if name != "progress"))
 def tune(
     spec: common.Spec,
-    trials: Annotated[
-        int | None, typer.Option(help="New candidates to try; 64 if there is no budget.")
-    ] = None,
-    seconds: Annotated[float | None, typer.Option(help="Wall time, start-up included.")] = None,
-    seed: common.Seed = 0,
-    db: Annotated[Path, typer.Option(help="The database that gets every trial.")] = Path("tuning.db"),
     target: common.TargetName = "cpu",
-    threads: common.Threads = None,
-    cost_model: Annotated[str, typer.Option(help="mlp, xgboost, analytic, random or module:Class.")] = "mlp",
-    strategy: Annotated[
-        str, typer.Option(help="evolutionary, replay-trace, replay-func or module:Class.")
-    ] = "evolutionary",
-    address: common.Address = None,
-    space: common.Space = None,
-    rules: common.Rules = None,
-    mutators: common.Mutators = None,
-    postprocs: common.Postprocs = None,
-    builder: Annotated[str | None, typer.Option(help="Your builder, as module:Class.")] = None,
-    runner: Annotated[str | None, typer.Option(help="Your runner, as module:Class.")] = None,
-    callbacks: Annotated[list[str] | None, typer.Option("--callback", help="module:Class.")] = None,
     reference: Annotated[
         str | None, typer.Option(help="module:function to check first and race last.")
     ] = None,
-    history: Annotated[bool, typer.Option(help="Whether to use the database's earlier records.")] = True,
-    pretrained: Annotated[bool, typer.Option(help="Whether the MLP starts from the shipped weights.")] = True,
-    transfer: Annotated[bool, typer.Option(help="Whether to start from similar workloads' records.")] = True,
-    cache: common.Cache = "warm",
-    deterministic: Annotated[bool, typer.Option("--deterministic", help="Take results in order.")] = False,
-    patience: Annotated[int | None, typer.Option(help="Stop after this many trials with no gain.")] = None,
-    wait_for_nodes: Annotated[float, typer.Option(help="Seconds to wait for a node of the target.")] = 0.0,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")] = False,
+    **options: Any,
 ) -> None:
     """Search for the fastest kernel of a workload."""
-    from ray_msched.tuning import api
-    from ray_msched.tuning.parts import make_part
-
+    db = options["db"]
     try:
         with _stdout_to_stderr() if as_json else contextlib.nullcontext():
             result = api.tune(
                 spec,
-                trials=trials,
-                seconds=seconds,
-                seed=seed,
-                db=db,
                 target=target,
-                threads=threads,
-                cost_model=cost_model,
-                strategy=strategy,
-                address=address,
-                space=space,
-                rules=common.with_defaults(rules),
-                mutators=common.with_defaults(mutators),
-                postprocs=common.with_defaults(postprocs),
-                builder=builder,
-                runner=runner,
-                callbacks=callbacks,
                 reference=None if reference is None else make_part(reference, "reference function", []),
-                history=history,
-                pretrained=pretrained,
-                transfer=transfer,
-                cache=cache,
-                deterministic=deterministic,
-                patience=patience,
-                wait_for_nodes=wait_for_nodes,
                 progress=True,
+                **common.with_default_parts(options),
             )
     except KeyboardInterrupt:
         print(
@@ -105,7 +60,7 @@ def _facts(result: TuneResult) -> dict[str, object]:
     return facts | (vars(result.race) if result.race else {})
 
 
-def _sentences(result: TuneResult, db: Path) -> str:
+def _sentences(result: TuneResult, db: str) -> str:
     from ray_msched.tuning.progress import duration
 
     lines = [

@@ -12,8 +12,9 @@ from cost_models import CostModel, make_cost_model
 from cost_models.registry import BUILT_IN
 from ray_msched.errors import Error
 from ray_msched.experiment.source import Source, listed
-from ray_msched.tuning.options import STRATEGIES, Options, whole_number
+from ray_msched.tuning.options import Options, whole_number
 from ray_msched.tuning.parts import find_part
+from ray_msched.tuning.tasks import STRATEGIES, make_strategies
 
 BUDGETS = ("trials", "trials_per_task", "patience")
 
@@ -55,7 +56,7 @@ def read_arms(source: Source, common: Options) -> list[Arm]:
             options = replace(
                 common, strategy=_make_strategy(strategy), seed=seed, patience=budget["patience"]
             )
-            options.make_strategies(1)  # refuses what is not a strategy
+            make_strategies(options, 1)  # refuses what is not a strategy
         with source.at("cost_models", model.name):
             made: CostModel = make_cost_model(model.name, seed=seed, **model.options)
         learns = getattr(options.strategy, "uses_cost_model", True)

@@ -18,20 +18,22 @@ from ray_msched.experiment.source import Source, listed
 from ray_msched.ir import ComputeDAG
 from ray_msched.operators import workload
 from ray_msched.operators.user_file import FILE_SPEC
+from ray_msched.search import TaskScheduler
 from ray_msched.search.budget import DEFAULT_TRIALS
 from ray_msched.target.resolve import check_target
-from ray_msched.tuning.options import Options, require_positive
+from ray_msched.tuning.options import OPTIONS, Options, require_positive, written_type
 from ray_msched.tuning.parts import make_part, make_parts
 from ray_msched.tuning.session import TASK_SCHEDULERS
 
 FORMAT = 1
 PARTS = ("space", "rules", "mutators", "postprocs", "builder", "runner")
 
-_SWITCHES = ("deterministic", "transfer")
-_OPTIONS = ("seconds", "threads", "cache", *_SWITCHES, "wait_for_nodes")
+_OF_AN_ARM = ("strategy", "cost_model", "pretrained", "seed", *BUDGETS)
+_OF_THE_RUN = ("db", "address", "history", "progress")
+_COMMON = [name for name in OPTIONS if name not in (*_OF_AN_ARM, *_OF_THE_RUN)]
 _KEYS = (
     *("format", "name", "db", "workloads", "targets", "strategies", "cost_models", "seeds", *BUDGETS),
-    *("task_scheduler", *_OPTIONS, *PARTS, "callbacks", "files"),
+    *("task_scheduler", *_COMMON, "files"),
 )
 _METHODS = {"space": [], "builder": ["build"], "runner": ["run"]}
 
@@ -43,7 +45,7 @@ class Plan:
     workloads: list[tuple[ComputeDAG, float]]
     targets: list[str]
     arms: list[Arm]
-    task_scheduler: Any
+    task_scheduler: TaskScheduler
     options: Options
     """What the arms have in common."""
     files: list[str]
@@ -94,7 +96,7 @@ def _resolve(source: Source, location: Path) -> Plan:
             check_target(target, options.threads)
     with source.at("task_scheduler"):
         scheduler = table.get("task_scheduler", "gradient")
-        made = make_part(scheduler, "task scheduler", ["next_task"], TASK_SCHEDULERS)
+        made: TaskScheduler = make_part(scheduler, "task scheduler", ["next_task"], TASK_SCHEDULERS)
     arms = read_arms(source, options)
     if not table.keys() & {"trials", "trials_per_task", "seconds"}:
         trials = DEFAULT_TRIALS * len(workloads)
@@ -105,26 +107,25 @@ def _resolve(source: Source, location: Path) -> Plan:
         "targets": targets,
         "arms": {arm.label: arm.settings for arm in arms},
         "task_scheduler": scheduler,
-        **{key: getattr(options, key) for key in _OPTIONS},
-        **{key: table.get(key) for key in (*PARTS, "callbacks")},
+        **{key: table.get(key, OPTIONS[key].default) for key in _COMMON},
     }
     return Plan(location, name, workloads, targets, arms, made, options, files, settings)
 
 
 def _common_options(source: Source, options: Options) -> Options:
-    for key, value in source.table.items():
+    for key in filter(_COMMON.__contains__, source.table):
+        value = source.table[key]
         with source.at(key):
             if key == "threads":
                 check_target(None, value)
-            elif key in _SWITCHES and not isinstance(value, bool):
+            elif written_type(key) is bool and not isinstance(value, bool):
                 raise Error(f"{key} is true or false, not {value!r}.")
             elif key in _METHODS:
                 value = make_part(_text(value, key), key, _METHODS[key])
-            elif key in (*PARTS, "callbacks"):
+            elif written_type(key) == list[str]:
                 specs = [_text(spec, key) for spec in (value if isinstance(value, list) else [value])]
                 value = make_parts(specs, key[:-1], lambda: [] if key == "callbacks" else ["default"])  # noqa: B023
-            if key in (*_OPTIONS, *PARTS, "callbacks"):
-                options = replace(options, **{key: value})
+            options = replace(options, **{key: value})
     return options
 
 

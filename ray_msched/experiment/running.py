@@ -19,6 +19,7 @@ from ray_msched.search import Settings, Task, Workers
 from ray_msched.target import Target
 from ray_msched.tuning.result import TuneResult
 from ray_msched.tuning.session import run_session
+from ray_msched.tuning.tasks import make_tasks
 
 UNDER_WAY = "Tuning "  # begins the line that says that every check has passed
 
@@ -32,11 +33,11 @@ def run_plan(
     options = replace(plan.options, db=db, address=address, wait_for_nodes=wait, progress=True)
     problems, weights = [Problem(dag) for dag, _ in plan.workloads], [weight for _, weight in plan.workloads]
 
-    def make_tasks(targets: list[Target]) -> list[Task]:
+    def tasks_for(targets: list[Target]) -> list[Task]:
         return [
             replace(task, arm=arm.label, trials=arm.trials_per_task)
             for arm in plan.arms
-            for task in arm.options.make_tasks(problems, weights, targets)
+            for task in make_tasks(arm.options, problems, weights, targets)
         ]
 
     with _alone(plan.name, db):
@@ -51,7 +52,7 @@ def run_plan(
             wait_for_nodes=wait,
         )
         return run_session(
-            make_tasks, plan.targets, plan.task_scheduler, options, settings, plan.settings, None, _announce
+            tasks_for, plan.targets, plan.task_scheduler, options, settings, plan.settings, None, _announce
         )
 
 

@@ -1,77 +1,76 @@
 """`tune` and `tune_many`. Each starts its clock before importing the machinery, as that is start-up too."""
 
+# ruff: noqa: RUF009  (`option` makes a field)
 from __future__ import annotations
 
-import os
+import functools
+import inspect
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import TYPE_CHECKING, Any, ParamSpec
+
+from ray_msched.tuning.options import OPTIONS, Options, Part, option
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from ray_msched.ir import ComputeDAG
+    from ray_msched.search import TaskScheduler
     from ray_msched.target import Target
     from ray_msched.tuning.result import TuneResult
 
+_Arguments = ParamSpec("_Arguments")
 
-def tune(
-    dag: ComputeDAG | str,
-    *,
-    trials: int | None = None,
-    seconds: float | None = None,
-    seed: int = 0,
-    db: str | os.PathLike[str] | None = "tuning.db",
-    target: str | Target | None = None,
-    threads: int | None = None,
-    cost_model: Any = "mlp",
-    strategy: Any = "evolutionary",
-    address: str | None = None,
-    space: Any = None,
-    rules: Sequence[Any] | None = None,
-    mutators: Sequence[Any] | None = None,
-    postprocs: Sequence[Any] | None = None,
-    builder: Any = None,
-    runner: Any = None,
-    callbacks: Sequence[Any] | None = None,
-    inputs: Sequence[Any] | None = None,
-    reference: Callable[..., Any] | None = None,
-    history: bool = True,
-    pretrained: bool = True,
-    transfer: bool = True,
-    cache: str = "warm",
-    deterministic: bool = False,
-    patience: int | None = None,
-    wait_for_nodes: float = 0.0,
-    progress: bool = False,
-) -> TuneResult:
+
+@dataclass(frozen=True)
+class _Request(Options):
+    """The arguments of `tune`: every option, and those that only make sense for one workload."""
+
+    dag: ComputeDAG | str
+    _: KW_ONLY
+    target: str | Target | None = option(None, "The device; this machine by default.")
+    inputs: Sequence[ArrayLike] | None = option(
+        None, "Arrays to check and time with, in place of random ones."
+    )
+    reference: Callable[..., Any] | None = option(
+        None, "The function that the kernel will replace: checked first, and raced last."
+    )
+
+
+def _taking(
+    request: Callable[_Arguments, _Request],
+) -> Callable[[Callable[[_Request], TuneResult]], Callable[_Arguments, TuneResult]]:
+    """Give a function the request's fields as its parameters: in calls, in `help` and for type checkers."""
+
+    def decorate(function: Callable[[_Request], TuneResult]) -> Callable[_Arguments, TuneResult]:
+        @functools.wraps(function)
+        def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> TuneResult:
+            signature.bind(*args, **kwargs)  # so that a misspelt argument's error names no private class
+            return function(request(*args, **kwargs))
+
+        signature = inspect.signature(request).replace(return_annotation="TuneResult")
+        described = [f"    {f.name}: {f.metadata['description']}" for f in fields(_Request) if f.metadata]
+        call.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Args:", *described])
+        vars(call)["__signature__"] = signature
+        return call
+
+    return decorate
+
+
+@_taking(_Request)
+def tune(request: _Request) -> TuneResult:
     """Search for the fastest kernel of `dag`, a ComputeDAG or a workload's name.
 
-    Args:
-        trials, seconds: New candidates, and wall time with start-up. The first reached ends the run;
-            with neither, it is 64 trials.
-        db: The SQLite file that gets every trial, and whose earlier ones warm the search. None keeps none.
-        target, threads: The device; this machine by default.
-        address: None starts a private Ray, unless the caller has initialised one. HOST:PORT or "auto"
-            joins a cluster. "in-process" uses no Ray.
-        cost_model, strategy, space, builder, runner: A name, `module:Class`, a class or an object.
-        rules, mutators, postprocs, callbacks: Lists of such parts, in place of the default ones.
-        inputs: Arrays to check and time with, in place of random ones.
-        reference: The function that the kernel will replace: checked first, and raced last.
-        history: If false, earlier records are ignored.
-        pretrained: If false, the shipped weights are not used: the MLP starts as the analytic model.
-        transfer: If false, a new workload does not start from the records of similar ones.
-        cache: "cold" times kernels with their inputs out of cache.
-        deterministic: Gives up some overlap, so that equal seeds and timings give equal searches.
-        patience: Stop after this many trials in a row that gain less than 1%.
-        wait_for_nodes: Seconds to wait for a node that offers the target.
-        progress: Report on standard error.
-
-    Raises NotTuned if no candidate worked.
+    A part, such as a cost model or a rule, may be a name, `module:Class`, a class or an object. A list of
+    parts replaces the default ones. With `db=None` no records are kept. With no `address`, a private Ray is
+    started, unless the caller has initialised one. Raises NotTuned if no candidate worked.
     """
-    given = dict(locals())
     started = time.monotonic()
     from ray_msched.tuning import session
 
-    return session.tune_one(started, **given)
+    options = Options(**{name: getattr(request, name) for name in OPTIONS})
+    return session.tune_one(started, request.dag, request.target, request.inputs, request.reference, options)
 
 
 def tune_many(
@@ -79,7 +78,7 @@ def tune_many(
     *,
     weights: Sequence[float] | None = None,
     targets: Sequence[str | Target] = ("cpu",),
-    task_scheduler: Any = "gradient",
+    task_scheduler: Part[TaskScheduler] = "gradient",
     **options: Any,
 ) -> list[TuneResult]:
     """Tune each workload on each target, under one budget and with one cost model.

@@ -19,8 +19,7 @@ from ray_msched.schedule import Schedule
 from ray_msched.search.transfer import Neighbourhood
 from ray_msched.space import TuneContext, default_schedule
 from ray_msched.target import Target, can_run, resolve_target
-
-DEFAULT_DB = "tuning.db"
+from ray_msched.tuning.options import DEFAULT_DB
 
 _MISSES_LISTED = 5
 _RUNNERS_UP = 16  # tried in turn, should this version refuse the best or get it wrong

@@ -1,57 +1,73 @@
-"""The options of `tune`, checked and turned into tasks."""
+"""The tuning options. `tune`, the command line and experiment files all take theirs from this list.
 
+It imports none of the machinery, so that `--help` is quick and a run's clock starts before those imports.
+"""
+
+# ruff: noqa: RUF009  (`option` makes a field)
 from __future__ import annotations
 
-import copy
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import Field, dataclass, field, fields
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from cost_models import CostModel, CostModelError, MlpModel, make_cost_model
 from ray_msched.errors import Error
-from ray_msched.ir import ComputeDAG
-from ray_msched.runtime import Problem
-from ray_msched.search import Evolutionary, ReplayFunc, ReplayTrace, SearchStrategy, Task
-from ray_msched.space import TuneContext, default_schedule, defaults
-from ray_msched.target import Target
-from ray_msched.tuning.kernels import DEFAULT_DB
-from ray_msched.tuning.parts import make_part, make_parts
 
-STRATEGIES = {strategy.name: strategy for strategy in (Evolutionary, ReplayTrace, ReplayFunc)}
+if TYPE_CHECKING:
+    from cost_models import CostModel
+    from ray_msched.search import Builder, MeasureCallback, Runner, SearchStrategy
+    from ray_msched.space import Mutator, Postproc, ScheduleRule, SpaceGenerator
+    from ray_msched.space.protocols import ScheduleFunction
 
-_LIFE_CYCLE = ("pre_tuning", "generate_measure_candidates", "notify_runner_results", "post_tuning")
+DEFAULT_DB = "tuning.db"
+
+_T = TypeVar("_T")
+
+Part: TypeAlias = str | type[_T] | _T
+"""A replaceable part: its name or `module:Class`, its class, or an instance."""
+
+
+def option(default: _T, description: str) -> _T:
+    return field(default=default, metadata={"description": description})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """`tune` describes each."""
+    """The first alternative of each type is the one that a command line or an experiment file gives."""
 
-    trials: int | None = None
-    seconds: float | None = None
-    seed: int = 0
-    db: str | os.PathLike[str] | None = DEFAULT_DB
-    threads: int | None = None
-    cost_model: Any = "mlp"
-    strategy: Any = "evolutionary"
-    address: str | None = None
-    space: Any = None
-    rules: Sequence[Any] | None = None
-    mutators: Sequence[Any] | None = None
-    postprocs: Sequence[Any] | None = None
-    builder: Any = None
-    runner: Any = None
-    callbacks: Sequence[Any] | None = None
-    history: bool = True
-    pretrained: bool = True
-    transfer: bool = True
-    cache: str = "warm"
-    deterministic: bool = False
-    patience: int | None = None
-    wait_for_nodes: float = 0.0
-    progress: bool = False
+    trials: int | None = option(None, "New candidates to try; 64 if there is no budget.")
+    seconds: float | None = option(
+        None, "Wall time, start-up included. The first budget reached ends the run."
+    )
+    seed: int = option(0, "Seeds the search.")
+    db: str | os.PathLike[str] | None = option(DEFAULT_DB, "The SQLite file that gets every trial.")
+    threads: int | None = option(None, "Threads that a kernel may use; all cores by default.")
+    cost_model: Part[CostModel] = option("mlp", "mlp, xgboost, analytic, random or module:Class.")
+    strategy: Part[SearchStrategy] = option(
+        "evolutionary", "evolutionary, replay-trace, replay-func or module:Class."
+    )
+    address: str | None = option(None, "HOST:PORT or auto joins a Ray cluster; in-process uses no Ray.")
+    space: Part[SpaceGenerator | ScheduleFunction] | None = option(
+        None, "Your space generator, as module:Class."
+    )
+    rules: Sequence[Part[ScheduleRule]] | None = option(None, "Schedule rules, as module:Class.")
+    mutators: Sequence[Part[Mutator]] | None = option(None, "Mutators, as module:Class.")
+    postprocs: Sequence[Part[Postproc]] | None = option(None, "Postprocs, as module:Class.")
+    builder: Part[Builder] | None = option(None, "Your builder, as module:Class.")
+    runner: Part[Runner] | None = option(None, "Your runner, as module:Class.")
+    callbacks: Sequence[Part[MeasureCallback]] | None = option(
+        None, "Callbacks for each trial, as module:Class."
+    )
+    history: bool = option(True, "Whether to use the database's earlier records.")
+    pretrained: bool = option(True, "Whether the MLP starts from the shipped weights.")
+    transfer: bool = option(True, "Whether to start from similar workloads' records.")
+    cache: str = option("warm", "warm, or cold for inputs that will not be in cache.")
+    deterministic: bool = option(False, "Take results in order, so that a seeded search can be repeated.")
+    patience: int | None = option(None, "Stop after this many trials in a row that gain less than 1%.")
+    wait_for_nodes: float = option(0.0, "Seconds to wait for a node that offers the target.")
+    progress: bool = option(False, "Report on standard error.")
 
     def __post_init__(self) -> None:
         for name, least in (("trials", 1), ("patience", 1), ("seed", 0)):
@@ -67,60 +83,14 @@ class Options:
         if not isinstance(self.db, str | os.PathLike | None):
             raise Error(f"db must be a file's path, or None to keep no records, not {self.db!r}.")
 
-    def make_cost_model(self) -> CostModel:
-        cold = {"pretrained": False} if not self.pretrained and self.cost_model in ("mlp", MlpModel) else {}
-        try:
-            return make_cost_model(self.cost_model, seed=self.seed, **cold)
-        except CostModelError as error:
-            raise Error(str(error)) from error
 
-    def make_strategies(self, count: int) -> list[SearchStrategy]:
-        """The first is the user's own object, and the others are copies of it."""
-        first = make_part(self.strategy, "strategy", _LIFE_CYCLE, STRATEGIES)
-        return [first, *(copy.deepcopy(first) for _ in range(count - 1))]
+OPTIONS: dict[str, Field[Any]] = {each.name: each for each in fields(Options)}
 
-    def space_parts(self) -> list[Any]:
-        """The user's own, which every node must be able to load."""
-        space = [] if self.space is None else [make_part(self.space, "space generator", [])]
-        lists = (("rule", self.rules), ("mutator", self.mutators), ("postproc", self.postprocs))
-        return space + [part for what, specs in lists for part in make_parts(specs, what) or []]
 
-    def make_context(self, dag: ComputeDAG, target: Target) -> TuneContext:
-        return TuneContext(
-            dag,
-            target,
-            space=None if self.space is None else make_part(self.space, "space generator", []),
-            rules=make_parts(self.rules, "rule", lambda: defaults(target).rules),
-            mutators=make_parts(self.mutators, "mutator", lambda: defaults(target).mutators),
-            postprocs=make_parts(self.postprocs, "postproc", lambda: defaults(target).postprocs),
-            seed=self.seed,
-        )
-
-    def make_tasks(
-        self, problems: Sequence[Problem], weights: Sequence[float], targets: list[Target]
-    ) -> list[Task]:
-        """One for each workload on each target, with one cost model for all."""
-        model, strategies = self.make_cost_model(), self.make_strategies(len(problems) * len(targets))
-        is_default_space = self.space is None and self.rules is None and self.postprocs is None
-        has_default = is_default_space and not isinstance(strategies[0], ReplayTrace)  # which would ignore it
-        tasks = [
-            Task(
-                context=self.make_context(problem.dag, target),
-                strategy=strategies.pop(0),
-                cost_model=model,
-                problem=problem,
-                first=(default_schedule(problem.dag, target, self.pretrained),) if has_default else (),
-                transfers=self.transfer,
-                seed=self.seed,
-                weight=weight,
-                patience=self.patience,
-            )
-            for problem, weight in zip(problems, weights, strict=True)
-            for target in targets
-        ]
-        for task in [] if is_default_space else tasks:
-            task.context.design_spaces()  # so that a rule's error comes before Ray's start
-        return tasks
+def written_type(name: str) -> Any:
+    """What text gives for an option: bool, int, float, str or list[str]."""
+    first = str(OPTIONS[name].type).split()[0].partition("[")[0]
+    return {"bool": bool, "int": int, "float": float, "Sequence": list[str]}.get(first, str)
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from ray_msched.errors import Error
+from ray_msched.tuning.options import Part
 
 DEFAULT = "default"
 
+_T = TypeVar("_T")
 
-def make_part(spec: Any, what: str, methods: Sequence[str], named: Mapping[str, type] | None = None) -> Any:
+
+def make_part(
+    spec: Part[_T], what: str, methods: Sequence[str], named: Mapping[str, type] | None = None
+) -> _T:
     """`methods` are those that the part must have."""
-    part = find_part(spec, what, named or {}) if isinstance(spec, str) else spec
+    part: Any = find_part(spec, what, named or {}) if isinstance(spec, str) else spec
     if isinstance(part, type):
         try:
             part = part()
@@ -27,13 +32,15 @@ def make_part(spec: Any, what: str, methods: Sequence[str], named: Mapping[str, 
     return part
 
 
-def make_parts(specs: Any, what: str, defaults: Callable[[], Sequence[Any]] = list) -> list[Any] | None:
+def make_parts(
+    specs: Sequence[Part[_T]] | None, what: str, defaults: Callable[[], Sequence[_T]] = list
+) -> list[_T] | None:
     """A list of parts that have `apply`. The word "default" stands for the default ones."""
     if specs is None:
         return None
     if not isinstance(specs, list | tuple):
         raise Error(f"{what}s must be a list, not {specs!r}. Write {what}s=[...].")
-    parts: list[Any] = []
+    parts: list[_T] = []
     for spec in specs:
         parts += (
             defaults() if isinstance(spec, str) and spec == DEFAULT else [make_part(spec, what, ["apply"])]

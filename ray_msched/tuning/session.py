@@ -21,15 +21,25 @@ from ray_msched.database import Database
 from ray_msched.errors import Error, NotTuned
 from ray_msched.ir import ComputeDAG
 from ray_msched.runtime import Problem, check_reference, device_lock, race
-from ray_msched.search import GradientBased, LocalWorkers, RoundRobin, Settings, Task, Workers, run_tasks
+from ray_msched.search import (
+    GradientBased,
+    LocalWorkers,
+    RoundRobin,
+    Settings,
+    Task,
+    TaskScheduler,
+    Workers,
+    run_tasks,
+)
 from ray_msched.search.budget import DEFAULT_TRIALS
 from ray_msched.search.learner import TorchImport, starts_cold
 from ray_msched.target import Target, can_run
 from ray_msched.target.resolve import check_target
-from ray_msched.tuning.kernels import DEFAULT_DB, as_dag
-from ray_msched.tuning.options import Options, require_positive
+from ray_msched.tuning.kernels import as_dag
+from ray_msched.tuning.options import DEFAULT_DB, OPTIONS, Options, Part, require_positive
 from ray_msched.tuning.parts import make_part, make_parts
 from ray_msched.tuning.result import Race, TuneResult
+from ray_msched.tuning.tasks import make_tasks, space_parts
 
 TASK_SCHEDULERS: dict[str, type] = {"gradient": GradientBased, "round-robin": RoundRobin}
 
@@ -42,9 +52,8 @@ def tune_one(
     target: str | Target | None,
     inputs: Sequence[Any] | None,
     reference: Callable[..., Any] | None,
-    **given: Any,
+    options: Options,
 ) -> TuneResult:
-    options = Options(**given)
     problem = Problem(as_dag(dag), inputs=inputs)
     if reference is not None:
         if not callable(reference):
@@ -69,15 +78,13 @@ def tune_all(
     workloads: Sequence[ComputeDAG | str],
     weights: Sequence[float] | None,
     targets: Sequence[str | Target],
-    task_scheduler: Any,
+    task_scheduler: Part[TaskScheduler],
     options: dict[str, Any],
     reserve: float = 0.0,
     one_target: bool = False,
 ) -> list[TuneResult]:
-    if unknown := options.keys() - Options.__dataclass_fields__.keys():
-        raise Error(
-            f"tune_many has no option {min(unknown)!r}. It takes {', '.join(Options.__dataclass_fields__)}."
-        )
+    if unknown := options.keys() - OPTIONS.keys():
+        raise Error(f"tune_many has no option {min(unknown)!r}. It takes {', '.join(OPTIONS)}.")
     for name, values in (("workloads", workloads), ("targets", targets)):
         if not isinstance(values, list | tuple) or not values:
             raise Error(f"{name} must be a list of at least one, not {values!r}.")
@@ -96,17 +103,17 @@ def _run(
     problems: Sequence[Problem],
     weights: Sequence[float],
     specs: Sequence[str | Target | None],
-    task_scheduler: Any,
+    task_scheduler: Part[TaskScheduler],
     options: Options,
     started: float,
     reserve: float = 0.0,
     one_target: bool = False,
 ) -> list[TuneResult]:
-    def make_tasks(targets: list[Target]) -> list[Task]:
+    def tasks_for(targets: list[Target]) -> list[Task]:
         if one_target and len(targets) > 1:
             names = "".join(f"\n  {target.name}" for target in targets)
             raise Error(f"There are {len(targets)} kinds of node. Name one, or use tune_many for all:{names}")
-        return options.make_tasks(problems, weights, targets)
+        return make_tasks(options, problems, weights, targets)
 
     settings = Settings(
         trials=options.trials,
@@ -124,13 +131,13 @@ def _run(
         if options.trials or options.seconds or not one_target
         else DEFAULT_TRIALS * len(problems)
     )
-    return run_session(make_tasks, specs, task_scheduler, options, settings, description, total)
+    return run_session(tasks_for, specs, task_scheduler, options, settings, description, total)
 
 
 def run_session(
-    make_tasks: Callable[[list[Target]], list[Task]],
+    tasks_for: Callable[[list[Target]], list[Task]],
     specs: Sequence[str | Target | None],
-    task_scheduler: Any,
+    task_scheduler: Part[TaskScheduler],
     options: Options,
     settings: Settings,
     description: dict[str, Any],
@@ -141,9 +148,9 @@ def run_session(
 
     def tasks_on(workers: Workers, wait: float) -> list[Task]:
         chosen = [t for spec in specs for t in choose_targets(workers, spec, options.threads, wait)]
-        return make_tasks(list({target.key: target for target in chosen}.values()))
+        return tasks_for(list({target.key: target for target in chosen}.values()))
 
-    parts = {
+    parts: dict[str, Any] = {
         "scheduler": make_part(task_scheduler, "task scheduler", ["next_task"], TASK_SCHEDULERS),
         "builder": None if options.builder is None else make_part(options.builder, "builder", ["build"]),
         "runner": None if options.runner is None else make_part(options.runner, "runner", ["run"]),
@@ -159,7 +166,7 @@ def run_session(
             with closing(LocalWorkers()) as here:
                 tasks = tasks_on(here, 0.0)
         else:
-            travelling = [parts["builder"], parts["runner"], *options.space_parts()]
+            travelling = [parts["builder"], parts["runner"], *space_parts(options)]
         path = options.db or Path(stack.enter_context(tempfile.TemporaryDirectory()), DEFAULT_DB)
         database = stack.enter_context(Database(path))
         if options.progress:
