@@ -24,7 +24,14 @@ from ray_msched.space.postprocs import (
     VerifyGPUCode,
 )
 from ray_msched.space.presets import defaults
-from ray_msched.space.protocols import FeatureExtractor, Mutator, Postproc, ScheduleRule, SpaceGenerator
+from ray_msched.space.protocols import (
+    FeatureExtractor,
+    Mutator,
+    PartContext,
+    Postproc,
+    ScheduleRule,
+    SpaceGenerator,
+)
 from ray_msched.space.report import PartReport, survey
 from ray_msched.space.rules import (
     AddRFactor,
@@ -70,6 +77,7 @@ __all__ = [
     "MutateUnroll",
     "Mutator",
     "ParallelizeVectorizeUnroll",
+    "PartContext",
     "PartReport",
     "PerStoreFeature",
     "PostOrderApply",

@@ -14,6 +14,8 @@ from ray_msched.errors import Error, IllegalStep
 from ray_msched.ir.dag import ComputeDAG
 from ray_msched.schedule import Schedule, Trace
 from ray_msched.space.decisions import nearby_decisions
+from ray_msched.space.generators import PostOrderApply, as_generator, has_changed
+from ray_msched.space.presets import defaults
 from ray_msched.space.protocols import Mutator, Postproc, ScheduleFunction, ScheduleRule, SpaceGenerator
 from ray_msched.target import Target, resolve_target
 
@@ -38,10 +40,6 @@ class TuneContext:
         postprocs: Sequence[Postproc] | None = None,
         seed: int = 0,
     ) -> None:
-        # The built-in parts are written against this class.
-        from ray_msched.space.generators import PostOrderApply, as_generator
-        from ray_msched.space.presets import defaults
-
         if not isinstance(dag, ComputeDAG):
             raise Error(f"a TuneContext needs a ComputeDAG, not {dag!r}. For a name, pass ms.workload(name).")
         self.dag = dag
@@ -176,13 +174,6 @@ class TuneContext:
     def note_failure(self, name: str, error: Exception) -> None:
         self.tally[name, "raised"] += 1
         self.last_error = self.errors[name] = f"{name} raised {type(error).__name__}: {error}"
-
-
-def has_changed(sch: Schedule, steps: int) -> bool:
-    """Whether any step after the first `steps` did more than look something up or draw a number."""
-    return sch.step_count > steps and any(
-        not step.kind.startswith(("get_", "sample_")) for step in sch.trace.instructions[steps:]
-    )
 
 
 def _weight(mutator: Mutator) -> float:

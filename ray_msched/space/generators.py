@@ -8,8 +8,13 @@ from typing import cast
 from ray_msched.errors import Error
 from ray_msched.ir.dag import ComputeDAG
 from ray_msched.schedule import Schedule
-from ray_msched.space.context import TuneContext, has_changed
-from ray_msched.space.protocols import ScheduleFunction, ScheduleRule, SpaceGenerator, UsesContext
+from ray_msched.space.protocols import (
+    GeneratorContext,
+    ScheduleFunction,
+    ScheduleRule,
+    SpaceGenerator,
+    UsesContext,
+)
 
 # Forking copies a schedule, so a long DAG keeps fewer forks than `max_spaces`.
 _STAGES_IN_ALL_SPACES = 400
@@ -20,6 +25,8 @@ class PostOrderApply(UsesContext):
 
     Forks multiply, so at most `max_spaces` are kept at each step: the first, and a random choice.
     """
+
+    context: GeneratorContext
 
     def __init__(self, max_spaces: int = 24) -> None:
         self.max_spaces = max_spaces
@@ -67,6 +74,13 @@ class PostOrderApply(UsesContext):
         return forks
 
 
+def has_changed(sch: Schedule, steps: int) -> bool:
+    """Whether any step after the first `steps` did more than look something up or draw a number."""
+    return sch.step_count > steps and any(
+        not step.kind.startswith(("get_", "sample_")) for step in sch.trace.instructions[steps:]
+    )
+
+
 def _stage_numbers(sch: Schedule) -> list[int]:
     numbers = {stage: number for number, stage in enumerate(sch.state.created)}
     return [numbers[stage] for stage in sch.state.stages]
@@ -102,7 +116,7 @@ class Union:
     def __init__(self, generators: Sequence[SpaceGenerator | ScheduleFunction]) -> None:
         self.generators = [as_generator(each) for each in generators]
 
-    def initialize(self, context: TuneContext) -> None:
+    def initialize(self, context: GeneratorContext) -> None:
         self.generators = [context.adopt(each, "generate_design_space") for each in self.generators]
 
     def generate_design_space(self, dag: ComputeDAG) -> list[Schedule]:

@@ -6,19 +6,41 @@ Any of them may also have `initialize(context)`. It is then copied for each Tune
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Protocol
+from random import Random
+from typing import Protocol, TypeVar
 
 import numpy as np
 
+from ray_msched.ir.dag import ComputeDAG
 from ray_msched.schedule import Schedule, StageRef, Trace
+from ray_msched.space.candidate import MeasureCandidate
+from ray_msched.target import Target
 
-if TYPE_CHECKING:
-    from ray_msched.ir.dag import ComputeDAG
-    from ray_msched.space.candidate import MeasureCandidate
-    from ray_msched.space.context import TuneContext
+_Part = TypeVar("_Part")
 
 ScheduleFunction = Callable[[Schedule], Schedule | Sequence[Schedule] | None]
+
+
+class PartContext(Protocol):
+    """What a part may rely on in the TuneContext that it is given."""
+
+    dag: ComputeDAG
+    target: Target
+    rng: Random
+    """The only source of randomness, so that a seed repeats a search."""
+
+
+class GeneratorContext(PartContext, Protocol):
+    """A space generator also runs other parts, and reports what they did."""
+
+    rules: list[ScheduleRule]
+    tally: Counter[tuple[str, str]]
+
+    def adopt(self, part: _Part, method: str) -> _Part: ...
+
+    def note_failure(self, name: str, error: Exception) -> None: ...
 
 
 class SpaceGenerator(Protocol):
@@ -44,14 +66,14 @@ class Postproc(Protocol):
 
 
 class FeatureExtractor(Protocol):
-    def extract_from(self, context: TuneContext, candidates: Sequence[MeasureCandidate]) -> list[np.ndarray]:
+    def extract_from(self, context: PartContext, candidates: Sequence[MeasureCandidate]) -> list[np.ndarray]:
         """One 2-D float32 array for each candidate."""
 
 
 class UsesContext:
     """A base for parts that need the target or the random state."""
 
-    context: TuneContext
+    context: PartContext
 
-    def initialize(self, context: TuneContext) -> None:
+    def initialize(self, context: PartContext) -> None:
         self.context = context

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,16 +13,14 @@ from ray_msched.ir.domain import IterDomain
 from ray_msched.schedule.state import Box, LoopKind, LoopOrder, Stage, State
 from ray_msched.schedule.tiles import lanes_of
 from ray_msched.space import costs
+from ray_msched.space.candidate import MeasureCandidate
 from ray_msched.space.features.gpu import gpu_rows
 from ray_msched.space.features.summary import Summary, summarise
 from ray_msched.space.features.tile import Tile
 from ray_msched.space.features.traffic import Footprint, LoopSteps, Moves, traffic
 from ray_msched.space.patterns import volume
+from ray_msched.space.protocols import PartContext
 from ray_msched.target import GpuTarget, Target
-
-if TYPE_CHECKING:
-    from ray_msched.space.candidate import MeasureCandidate
-    from ray_msched.space.context import TuneContext
 
 _IS_PLAIN = np.array([name in PLAIN_FEATURES for name in FEATURE_NAMES])
 _NO_GPU = (0.0,) * (len(FEATURE_NAMES) - FEATURE_NAMES.index("is_gpu"))
@@ -33,7 +30,7 @@ _NO_BUFFER = (0.0,) * 6
 class PerStoreFeature:
     """The default extractor: work, tile shape, cache traffic and threads, and a roofline estimate."""
 
-    def extract_from(self, context: TuneContext, candidates: Sequence[MeasureCandidate]) -> list[np.ndarray]:
+    def extract_from(self, context: PartContext, candidates: Sequence[MeasureCandidate]) -> list[np.ndarray]:
         return [store_features(candidate.sch.state, context.target) for candidate in candidates]
 
 
