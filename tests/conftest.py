@@ -2,13 +2,16 @@ import sys
 
 import pytest
 
+from ray_msched.codegen import verify
+
 
 @pytest.fixture(autouse=True, scope="session")
-def private_cache_and_lock(tmp_path_factory):
-    """Tests neither fill the user's compile cache nor hold up a real run on this host."""
+def settings_for_tests(tmp_path_factory):
+    """Tests neither fill the user's compile cache nor hold up a real run, and verify every lowering."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_MSCHED_CACHE", str(tmp_path_factory.getbasetemp() / "kernel cache"))
         patch.setenv("RAY_MSCHED_LOCK_DIR", str(tmp_path_factory.getbasetemp() / "locks"))
+        patch.setenv(verify.SWITCH, "1")
         yield
 
 

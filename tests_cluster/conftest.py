@@ -1,1 +1,1 @@
-from tests.conftest import private_cache_and_lock  # noqa: F401
+from tests.conftest import settings_for_tests  # noqa: F401

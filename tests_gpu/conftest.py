@@ -12,7 +12,7 @@ from ray_msched import Error
 from ray_msched.runtime.call.cuda.device import Module
 from ray_msched.runtime.toolchain import build
 from ray_msched.target import resolve_target
-from tests.conftest import private_cache_and_lock  # noqa: F401
+from tests.conftest import settings_for_tests  # noqa: F401
 
 
 def pytest_addoption(parser):

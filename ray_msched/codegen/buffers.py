@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 from ray_msched.codegen.values import Buffer, Conditions, IndexValue, Literal, Load, Test, ValueBuilder
+from ray_msched.codegen.verify import Around
 from ray_msched.ir.affine import as_conditions
 from ray_msched.ir.expr import Const, Expr, Op, Read, post_order
 from ray_msched.ir.index import ZERO, Index, flatten, row_major_strides
@@ -29,6 +30,14 @@ class Buffers:
         for stage in state.stages:
             buffer = Buffer("temp", stage.tensor.dtype, prod(stage.storage_shape), stage.scope)
             self.of.setdefault(stage.tensor, buffer)
+
+    def around(self, root: Stage) -> Around:
+        """The buffers that exist outside a stage at the root: the inputs, and each such stage's result."""
+        results = [
+            stage.tensor for stage in self.state.stages if self.state.attach_map.loop_of(stage) is None
+        ]
+        readable = frozenset(self.of[tensor] for tensor in (*self.state.dag.inputs, *results))
+        return Around(readable, writable=frozenset([self.of[root.tensor]]))
 
     def written_index(self, stage: Stage, resolve: Resolve) -> Index:
         if isinstance(stage.storage, LoopOrder):

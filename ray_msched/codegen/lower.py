@@ -15,6 +15,7 @@ from ray_msched.codegen.passes.tails import specialise_tails
 from ray_msched.codegen.passes.unread import drop_unread
 from ray_msched.codegen.statements import Allocate, Block, For, buffers_in, operations_in, stores_in, walk
 from ray_msched.codegen.values import Apply, Buffer
+from ray_msched.codegen.verify import run_passes
 from ray_msched.schedule import Schedule
 from ray_msched.schedule.state import LoopKind
 from ray_msched.target import Target
@@ -81,9 +82,9 @@ def lower(sch: Schedule, target: Target) -> Lowered:
     nests = []
     for stage in state.stages:
         if state.attach_map.loop_of(stage) is None:
-            body = NestBuilder(buffers, stage, target).build()
-            for rewrite in PASSES:
-                body = rewrite(body, target)
+            body = run_passes(
+                NestBuilder(buffers, stage, target).build(), PASSES, target, buffers.around(stage)
+            )
             nests.append(Nest(body, buffers.of[stage.tensor], stage in constants))
     arguments = tuple(buffers.of[tensor] for tensor in (*sch.dag.inputs, *sch.dag.results))
     return Lowered(arguments, tuple(nests), tuple(buffers.index_errors))

@@ -1,10 +1,12 @@
 """Compare random schedules of random computations with the reference: `python -m tests.fuzz`."""
 
 import argparse
+import os
 import sys
 
 import pytest
 
+from ray_msched.codegen import verify
 from ray_msched.target import resolve_target
 from tests.fuzz.campaign import run_campaign
 from tests.toolchains import COMPILERS
@@ -20,6 +22,7 @@ parser.add_argument(
     "--target", help="an instruction set; another processor's runs under qemu-user, and sm_90 emulated"
 )
 options = parser.parse_args()
+os.environ[verify.SWITCH] = "1"
 
 isa = options.target and options.target.rpartition(":")[2]
 if isa:

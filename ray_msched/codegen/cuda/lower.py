@@ -14,6 +14,7 @@ from ray_msched.codegen.cuda.passes.tensor_cores import use_tensor_cores
 from ray_msched.codegen.cuda.passes.vectors import move_vectors
 from ray_msched.codegen.cuda.passes.virtual import interleave_virtual_threads
 from ray_msched.codegen.lower import Lowered, Nest
+from ray_msched.codegen.verify import run_passes
 from ray_msched.errors import Error
 from ray_msched.schedule import Schedule
 from ray_msched.schedule.launch import demands
@@ -55,9 +56,8 @@ def lower_for_gpu(sch: Schedule, target: GpuTarget) -> Lowered:
                 f"{_MAX_BLOCKS} and {BLOCK_THREADS}. Bind shorter loops."
             )
         grid = Grid(state, stage, demand, target)
-        body = GpuNestBuilder(buffers, stage, grid).build_for_block()
-        for rewrite in PASSES:
-            body = rewrite(body, grid)
+        around = replace(buffers.around(stage), loops=(grid.block, grid.thread), bound=grid.digits)
+        body = run_passes(GpuNestBuilder(buffers, stage, grid).build_for_block(), PASSES, grid, around)
         nests.append(GpuNest(body, buffers.of[stage.tensor], stage in constants, grid))
     arguments = tuple(buffers.of[tensor] for tensor in (*sch.dag.inputs, *sch.dag.results))
     return Lowered(arguments, tuple(nests), tuple(buffers.index_errors))
