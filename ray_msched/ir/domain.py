@@ -10,8 +10,9 @@ from ray_msched.errors import IllegalStep
 class IterDomain:
     """The integers in `[0, extent)`: an axis of a tensor, or a loop. Compared by identity.
 
-    `rfactor_product` marks the domains of a transform that defines a tensor's logical shape (a
-    reshape), as opposed to one that only changes its loops. It is never inherited.
+    `rfactor_product` marks the domains of a transform that defines a tensor's logical shape (a reshape or
+    an rfactor), as opposed to one that only changes its loops. It is never inherited.
+    `is_broadcast` marks an axis of one element that selects nothing, so that a reshape may drop it.
     """
 
     __slots__ = ("extent", "is_broadcast", "is_reduction", "name", "rfactor_product")
@@ -41,10 +42,6 @@ class Split(NamedTuple):
     outer: IterDomain
     inner: IterDomain
 
-    @property
-    def has_tail(self) -> bool:
-        return self.outer.extent * self.inner.extent != self.whole.extent
-
 
 class Merge(NamedTuple):
     """`outer, inner = divmod(whole, inner.extent)`."""
@@ -61,6 +58,8 @@ def split(whole: IterDomain, factor: int, *, inside: bool = True, rfactor_produc
     rest = -(-whole.extent // factor)
     outer, inner = (rest, factor) if inside else (factor, rest)
     if rfactor_product:
+        if whole.extent % factor:
+            raise IllegalStep(f"cannot split the shape of {whole} by {factor}: only a loop may have a tail.")
         whole.rfactor_product = True
     return Split(
         whole,

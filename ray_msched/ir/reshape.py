@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from ray_msched.errors import Error
 from ray_msched.ir.affine import from_index
 from ray_msched.ir.domain import IterDomain, Merge, Split, merge, split
-from ray_msched.ir.expr import Axis, Read
+from ray_msched.ir.expr import Axis, Read, post_order
 from ray_msched.ir.index import ZERO, Index
 from ray_msched.ir.limits import check_size
 from ray_msched.ir.tensor import Tensor, as_shape, label
@@ -43,15 +43,13 @@ def reshape(tensor: Tensor, shape: int | Sequence[int], name: str | None = None)
         raise Error(f"ms.reshape takes a whole tensor, not {tensor!r}.")
     name, target = label(name, f"{tensor.name[:40]}_reshaped"), _resolved(tensor, as_shape(shape, least=-1))
     check_size(name, target, tensor.dtype)
-    root = tuple(
-        IterDomain(extent, f"i{n}", is_broadcast=extent == 1) for n, extent in enumerate(tensor.shape)
-    )
+    root = _root(tensor)
     steps: list[ReshapeStep] = []
     transforms: list[Split | Merge] = []
     if 0 in target:  # nothing is ever read
         leaves = [IterDomain(extent) for extent in target]
     else:
-        steps = reshape_steps(tensor.shape, target)
+        steps = reshape_steps(root, target)
         transforms, leaves = _apply(steps, root)
     indices = {leaf: Index.of(leaf) for leaf in leaves}
     for transform in reversed(transforms):
@@ -69,8 +67,22 @@ def reshape(tensor: Tensor, shape: int | Sequence[int], name: str | None = None)
     return result
 
 
-def reshape_steps(source: Sequence[int], target: Sequence[int]) -> list[ReshapeStep]:
-    """The steps, in the order that they apply, between two shapes of one size, which is not zero."""
+def _root(tensor: Tensor) -> tuple[IterDomain, ...]:
+    """An axis of one element is a broadcast, unless the tensor's elements are computed from it."""
+    used = set() if tensor.body is None else set(post_order(tensor.body))
+    selects = [axis in used for axis in tensor.axes] or [False] * tensor.ndim
+    return tuple(
+        IterDomain(extent, f"i{n}", is_broadcast=extent == 1 and not selects[n])
+        for n, extent in enumerate(tensor.shape)
+    )
+
+
+def reshape_steps(root: Sequence[IterDomain], target: Sequence[int]) -> list[ReshapeStep]:
+    """The steps, in the order that they apply, between two shapes of one size, which is not zero.
+
+    A broadcast axis is squeezed, and any other axis of one element is merged, unless it comes last.
+    """
+    source = [domain.extent for domain in root]
     squeezes, transforms, broadcasts = [], [], []
     taken = kept = 0  # input axes consumed; output axes made from them
     current: int | None = None
@@ -79,7 +91,7 @@ def reshape_steps(source: Sequence[int], target: Sequence[int]) -> list[ReshapeS
             broadcasts.append(ReshapeStep("broadcast", position))
             continue
         while current != wanted:
-            if wanted != 1 and tuple(source[taken : taken + 1]) == (1,):
+            if wanted != 1 and taken < len(root) and root[taken].is_broadcast:
                 squeezes.append(ReshapeStep("squeeze", taken))
             elif current is None:
                 current = source[taken]

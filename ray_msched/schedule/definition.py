@@ -81,6 +81,11 @@ class Definition:
     def reads_of(self, tensor: Tensor) -> list[Access]:
         return [access for access in self.reads if access.tensor is tensor]
 
+    @property
+    def holds_partials(self) -> bool:
+        """Whether a schedule made its shape, by rfactor."""
+        return any(axis.rfactor_product for axis in self.axes)
+
     @cached_property
     def guarded_term(self) -> tuple[tuple[Index, ...], Expr]:
         """The value as `(conditions, term)`: a reduction may skip its step unless every index is >= 0."""

@@ -8,4 +8,3 @@ CUSTOM_RULE = "schedule_rule"  # the name of a function of ApplyCustomRule's
 THREADS = "threads"  # marks the decision that shapes a GPU's block
 FETCH = "fetch"  # a shared stage that all the threads of a block are to fill
 TENSORIZE = "tensorize"
-SPREAD = "spread"  # partial results, which exist to keep many blocks busy

@@ -79,7 +79,7 @@ def test_divisions_fold_through_a_split():
 
 def test_split_and_merge():
     pieces = split(IterDomain(10, is_reduction=True), 4)
-    assert (pieces.outer.extent, pieces.inner.extent, pieces.has_tail) == (3, 4, True)
+    assert (pieces.outer.extent, pieces.inner.extent) == (3, 4)
     assert pieces.outer.is_reduction and pieces.inner.is_reduction
     assert split(IterDomain(12), 4, inside=False).outer.extent == 4
     merged = merge(IterDomain(1, is_broadcast=True), IterDomain(5)).whole
@@ -88,3 +88,5 @@ def test_split_and_merge():
         merge(pieces.inner, merged)
     with pytest.raises(ms.IllegalStep, match="from 1 up"):
         split(merged, 0)
+    with pytest.raises(ms.IllegalStep, match="only a loop may have a tail"):
+        split(merged, 2, rfactor_product=True)

@@ -28,11 +28,20 @@ def test_steps(source, target, steps):
     assert str(list(ms.reshape(ms.placeholder(source), target).steps)) == steps
 
 
-def test_between_shapes_of_twelve_elements():
+def test_only_a_broadcast_is_squeezed_and_a_slice_is_merged():
+    X = ms.placeholder((2, 5, 4))
+    sliced = ms.compute((2, 1, 4), lambda i, j, k: X[i, j + 3, k])
+    broadcast = ms.compute((2, 1, 4), lambda i, _, k: X[i, 3, k])
+    assert str(list(ms.reshape(sliced, 8).steps)) == "[merge(0), merge(0)]"
+    assert str(list(ms.reshape(broadcast, 8).steps)) == "[squeeze(1), merge(0)]"
+
+
+@pytest.mark.parametrize("is_computed", [False, True])
+def test_between_shapes_of_twelve_elements(is_computed):
     shapes = [s for rank in range(1, 5) for s in product((1, 2, 3, 4, 6, 12), repeat=rank) if prod(s) == 12]
-    for source, target in list(product(shapes, shapes))[::17]:
+    for source, target in list(product(shapes, shapes))[::37]:
         X = ms.placeholder(source, "int64")
-        Y = ms.reshape(X, target)
+        Y = ms.reshape(ms.compute(source, lambda *i, X=X: X[i]) if is_computed else X, target)
         assert all(as_index(index) is not None for index in Y.body.args)
         assert np.array_equal(run(X, Y, np.arange(12).reshape(source)), np.arange(12).reshape(target))
 

@@ -25,6 +25,7 @@ def rfactor(state: State, loop: IterDomain) -> Stage:
         raise IllegalStep(f"cannot rfactor {stage}: do so before decompose_reduction.")
 
     axes = tuple(IterDomain(axis.extent, axis.name) for axis in (*old.axes, loop))
+    axes[-1].rfactor_product = True
     others = [each for each in stage.loops if each.is_reduction and each is not loop]
     reduce_axes = tuple(IterDomain(each.extent, each.name, is_reduction=True) for each in others)
     renamed = dict(zip([loop, *others], map(Index.of, [axes[-1], *reduce_axes]), strict=True))

@@ -34,7 +34,7 @@ class SplitAcrossBlocks(UsesContext):
         even = max(each for each in divisors(loop.extent) if each <= wanted)
         split = sch.copy()
         parts, _ = split.split(loop_refs(split, stage)[loop], [even if 2 * even > wanted else wanted, None])
-        split.annotate(split.rfactor(parts), 1, key=notes.SPREAD)
+        split.rfactor(parts)
         return [sch, split]
 
 
@@ -98,7 +98,8 @@ def _is_free(stage: Stage) -> bool:
 def _row_group(state: State, last: Stage, depth: int) -> list[Stage]:
     def is_welcome(stage: Stage) -> bool:
         work = volume(stage.definition.all_axes[depth:])
-        return work <= _LONGEST_ROW and notes.SPREAD not in stage.annotations
+        # Partial results exist to keep many blocks busy, so they never join one row's block.
+        return work <= _LONGEST_ROW and not stage.definition.holds_partials
 
     return sharing_rows(state, last, depth, is_welcome)
 
