@@ -64,6 +64,8 @@ def compare_arms(
     Arms are told apart by the columns in `by`: by default `arm`, or where there is none, `cost_model`
     and `strategy`. `slowdown` is relative to the task's best arm. With one search there is no interval.
     """
+    from scipy import stats  # only now, since it takes half a second
+
     if not 0 < confidence < 1:
         raise Error(f"A confidence of {confidence} is impossible.\nFix: give a fraction, such as 0.95.")
     keys = _keys(frame, arm_columns(frame) if by is None else by)
@@ -75,7 +77,7 @@ def compare_arms(
     table = table.merge(logs.agg(succeeded="size", log="mean", spread="sem").reset_index(), "left", keys)
     table["succeeded"] = table["succeeded"].fillna(0).astype(int)
     log = table.pop("log")
-    margin = table.pop("spread") * [_student(confidence, count - 1) for count in table["succeeded"]]
+    margin = table.pop("spread") * stats.t.ppf((1 + confidence) / 2, table["succeeded"] - 1)
     table = table.assign(
         best_seconds=np.exp(log), low_seconds=np.exp(log - margin), high_seconds=np.exp(log + margin)
     )
@@ -136,12 +138,3 @@ def _with_study(frame: pd.DataFrame) -> pd.DataFrame:
     # An experiment's arms that differ only in their seed are repeats of one way to search.
     arm = frame["arm"].astype("string").str.replace(r"/seed=\d+", "", regex=True)
     return frame.assign(study=study.astype("category"), arm=arm.astype("category")).reset_index(drop=True)
-
-
-def _student(confidence: float, degrees: int) -> float:
-    """The two-sided quantile of Student's t. With t = √degrees · tan θ, the density is cos θ to a power."""
-    if degrees < 1:
-        return np.nan
-    angles = np.linspace(0, np.pi / 2, 4097)
-    mass = np.append(0, (np.cos((angles[1:] + angles[:-1]) / 2) ** (degrees - 1)).cumsum())
-    return float(np.sqrt(degrees) * np.tan(np.interp(confidence * mass[-1], mass, angles)))

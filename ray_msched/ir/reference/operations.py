@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -30,7 +29,9 @@ MATHS_ULPS = 4
 
 
 def _erf(x: Array) -> Array:
-    return np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
+    from scipy.special import erf  # only now: importing it would slow every worker's start
+
+    return erf(x)
 
 
 FUNCTIONS: dict[str, Callable[..., Array]] = {
@@ -193,7 +194,7 @@ def _propagated(op: str, value: Array, args: Sequence[Estimate]) -> Array:
         return None
     if op in _SLOPE_AT_MOST_ONE:
         return first.radius
-    if op == "erf":  # by its steepest slope in the range, since evaluating it is slow
+    if op == "erf":  # by its steepest slope in the range
         return first.radius * 1.13 * np.exp(-(np.fmax(abs(first.value) - first.radius, 0) ** 2))
     error = spread(FUNCTIONS[op], value, args)
     if op in ("div", "floordiv", "mod"):
