@@ -30,6 +30,7 @@ from ray_msched.ir import (
     where,
 )
 from ray_msched.operators import workload
+from ray_msched.operators.layers import attention, avg_pool, conv, layer_norm, max_pool, softmax
 
 if TYPE_CHECKING:
     from ray_msched.pytorch.api import tune_model
@@ -52,16 +53,21 @@ __all__ = [
     "Tensor",
     "TuneResult",
     "abs",
+    "attention",
+    "avg_pool",
     "build",
     "compute",
+    "conv",
     "cos",
     "erf",
     "exp",
     "floor",
+    "layer_norm",
     "load",
     "load_kernel",
     "log",
     "max",
+    "max_pool",
     "maximum",
     "min",
     "minimum",
@@ -72,6 +78,7 @@ __all__ = [
     "reshape",
     "round",
     "sin",
+    "softmax",
     "sqrt",
     "sum",
     "tanh",

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from ray_msched.errors import Error
@@ -16,6 +18,10 @@ from ray_msched.ir.walk import depths
 def where(condition: Any, if_true: Any, if_false: Any) -> Expr:
     """Pick an arm. Only that arm is read, so the condition can guard its indices."""
     return apply("where", condition, if_true, if_false)
+
+
+def all_of(tests: Sequence[Expr]) -> Expr:
+    return reduce(operator.and_, tests)
 
 
 def maximum(x: Any, y: Any) -> Expr:

@@ -2,32 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from ray_msched import ir
 from ray_msched.errors import Error
 from ray_msched.ir import Axis, ComputeDAG, Expr, Tensor
-from ray_msched.operators.common import all_of, epilogue, image_compute, padded, taps, window, window_counts
+from ray_msched.ir.functions import all_of
+from ray_msched.operators import layers
+from ray_msched.operators.common import epilogue
+from ray_msched.operators.layers.view import View
+from ray_msched.operators.layers.windows import Geometry, Windows, taps
 
 
 def _convolve(
     x: Tensor, co: int, kernel: int, stride: int, padding: int, dilation: int, groups: int, constant: bool
 ) -> tuple[Tensor, Tensor]:
     """The weights, and the convolution of `x` with them."""
-    batch, *sizes, ci = x.shape
+    _, *sizes, ci = x.shape
     if ci % groups or co % groups:
         raise Error(f"groups={groups} must divide both ci={ci} and co={co}.")
     weight = ir.placeholder((*[kernel] * len(sizes), ci // groups, co), x.dtype, "W", constant=constant)
-    image = padded(x, padding)
-    offsets, rc = taps(len(sizes), kernel), ir.reduce_axis(ci // groups, "rc")
-
-    def element(n: Axis, *i: Axis) -> Expr:
-        *place, c = i
-        channel = rc if groups == 1 else c // (co // groups) * (ci // groups) + rc
-        term = image[n, *window(place, offsets, stride, dilation), channel] * weight[*offsets, rc, c]
-        return ir.sum(term, [*offsets, rc])
-
-    return weight, image_compute(
-        (batch, *window_counts(image, kernel, stride, dilation), co), element, "conv"
-    )
+    return weight, layers.conv(x, weight, stride=stride, padding=padding, dilation=dilation, groups=groups)
 
 
 def conv1d(
@@ -137,15 +132,14 @@ def depthwise_conv2d(
     """Convolution of each channel of X (n, h, w, c) by itself, with W (multiplier, kernel, kernel, c)."""
     x = ir.placeholder((n, h, w, c), dtype, "X")
     weight = ir.placeholder((multiplier, kernel, kernel, c), dtype, "W", constant=constant)
-    image, offsets = padded(x, padding), taps(2, kernel)
+    geometry = Geometry([kernel] * 2, [stride] * 2, [padding] * 2, [dilation] * 2)
+    windows = Windows(View.of(x, broadcasts=False), geometry)
 
-    def element(n: Axis, h: Axis, w: Axis, c: Axis) -> Expr:
+    def element(under: Callable[[Expr], Expr], c: Axis) -> Expr:
         channel, copy = (c, 0) if multiplier == 1 else (c // multiplier, c % multiplier)
-        term = image[n, *window([h, w], offsets, stride, dilation), channel] * weight[copy, *offsets, channel]
-        return ir.sum(term, offsets)
+        return ir.sum(under(channel) * weight[copy, *windows.taps, channel], windows.taps)
 
-    shape = (n, *window_counts(image, kernel, stride, dilation), c * multiplier)
-    return ComputeDAG([x, weight], [ir.compute(shape, element, "conv")])
+    return ComputeDAG([x, weight], [windows.compute(c * multiplier, element, "conv")])
 
 
 def conv2d_transpose(
@@ -166,7 +160,7 @@ def conv2d_transpose(
     sizes = [(size - 1) * stride - 2 * padding + kernel for size in (h, w)]
     if min(sizes) < 1:
         raise Error(f"padding={padding} leaves nothing of the output. Use less padding.")
-    offsets, rc = taps(2, kernel), ir.reduce_axis(ci, "rc")
+    offsets, rc = taps([kernel] * 2), ir.reduce_axis(ci, "rc")
 
     def element(n: Axis, i: Axis, j: Axis, c: Axis) -> Expr:
         spread = [place + padding - tap for place, tap in zip((i, j), offsets, strict=True)]
@@ -175,4 +169,6 @@ def conv2d_transpose(
         term = x[n, *(place // stride for place in spread), rc] * weight[*offsets, rc, c]
         return ir.sum(ir.where(all_of(tests), term, 0), [*offsets, rc])
 
-    return ComputeDAG([x, weight], [image_compute((n, *sizes, co), element, "conv")])
+    return ComputeDAG(
+        [x, weight], [ir.compute((n, *sizes, co), lambda n, h, w, c: element(n, h, w, c), "conv")]
+    )

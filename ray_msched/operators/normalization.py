@@ -3,31 +3,23 @@
 from __future__ import annotations
 
 from ray_msched import ir
-from ray_msched.ir import ComputeDAG, Expr, Tensor
-from ray_msched.ir.dtypes import promote
+from ray_msched.ir import ComputeDAG
+from ray_msched.operators import layers
 from ray_msched.operators.common import float_input
-
-
-def softmax_of(x: Tensor) -> Tensor:
-    """Softmax along the last axis."""
-    k = ir.reduce_axis(x.shape[-1], "k")
-    peak = ir.compute(x.shape[:-1], lambda *i: ir.max(x[*i, k], k), "peak")
-    powers = ir.compute(x.shape, lambda *i: ir.exp(x[i] - peak[i[:-1]]), "powers")
-    total = ir.compute(x.shape[:-1], lambda *i: ir.sum(powers[*i, k], k), "total")
-    return ir.compute(x.shape, lambda *i: powers[i] / total[i[:-1]], "softmax")
+from ray_msched.operators.layers.rows import wide
 
 
 def softmax(m: int = 256, n: int = 256, dtype: str = "float32") -> ComputeDAG:
     """Softmax of each row of X (m, n)."""
     x = float_input((m, n), dtype, "X")
-    return ComputeDAG([x], [softmax_of(x)])
+    return ComputeDAG([x], [layers.softmax(x)])
 
 
 def norm(batch: int = 1, m: int = 256, n: int = 256, dtype: str = "float32") -> ComputeDAG:
     """The Frobenius norm of each matrix in X (batch, m, n)."""
     x = float_input((batch, m, n), dtype, "X")
     i, j = ir.reduce_axis(m, "i"), ir.reduce_axis(n, "j")
-    squares = ir.compute((batch,), lambda b: ir.sum(_wide(x[b, i, j]) * _wide(x[b, i, j]), [i, j]), "squares")
+    squares = ir.compute((batch,), lambda b: ir.sum(wide(x[b, i, j]) * wide(x[b, i, j]), [i, j]), "squares")
     return ComputeDAG([x], [ir.compute((batch,), lambda b: ir.sqrt(squares[b]).astype(dtype), "norm")])
 
 
@@ -37,15 +29,7 @@ def layer_norm(
     """Layer normalisation of each row of X (m, n), with a scale and an offset (n)."""
     x = float_input((m, n), dtype, "X")
     scale, offset = (float_input((n,), dtype, name, constant) for name in ("scale", "offset"))
-    k = ir.reduce_axis(n, "k")
-    mean = ir.compute((m,), lambda i: ir.sum(_wide(x[i, k]), k) / n, "mean")
-    gain = ir.compute(
-        (m,), lambda i: 1 / ir.sqrt(ir.sum((x[i, k] - mean[i]) * (x[i, k] - mean[i]), k) / n + eps), "gain"
-    )
-    out = ir.compute(
-        (m, n), lambda i, j: ((x[i, j] - mean[i]) * gain[i] * scale[j] + offset[j]).astype(dtype), "out"
-    )
-    return ComputeDAG([x, scale, offset], [out])
+    return ComputeDAG([x, scale, offset], [layers.layer_norm(x, scale, offset, eps=eps, name="out")])
 
 
 def rms_norm(
@@ -55,13 +39,6 @@ def rms_norm(
     x = float_input((m, n), dtype, "X")
     scale = float_input((n,), dtype, "scale", constant)
     k = ir.reduce_axis(n, "k")
-    gain = ir.compute(
-        (m,), lambda i: 1 / ir.sqrt(ir.sum(_wide(x[i, k]) * _wide(x[i, k]), k) / n + eps), "gain"
-    )
+    gain = ir.compute((m,), lambda i: 1 / ir.sqrt(ir.sum(wide(x[i, k]) * wide(x[i, k]), k) / n + eps), "gain")
     out = ir.compute((m, n), lambda i, j: (x[i, j] * gain[i] * scale[j]).astype(dtype), "out")
     return ComputeDAG([x, scale], [out])
-
-
-def _wide(value: Expr) -> Expr:
-    """At least float32, since a sum of squares soon overflows float16."""
-    return value.astype(promote(value.dtype, "float32"))

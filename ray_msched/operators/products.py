@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from math import inf
-
 from ray_msched import ir
 from ray_msched.ir import ComputeDAG
+from ray_msched.operators import layers
 from ray_msched.operators.common import epilogue, float_input
-from ray_msched.operators.normalization import softmax_of
 
 
 def matmul(
@@ -75,16 +73,4 @@ def attention(
 ) -> ComputeDAG:
     """Scaled dot-product attention on Q, K and V (batch, heads, seq, dim)."""
     query, key, value = (float_input((batch, heads, seq, dim), dtype, name) for name in "QKV")
-    k, t = ir.reduce_axis(dim, "k"), ir.reduce_axis(seq, "t")
-    square = (batch, heads, seq, seq)
-    scores = ir.compute(square, lambda b, h, i, j: ir.sum(query[b, h, i, k] * key[b, h, j, k], k), "scores")
-
-    def logit(b: ir.Axis, h: ir.Axis, i: ir.Axis, j: ir.Axis) -> ir.Expr:
-        scaled = scores[b, h, i, j] * max(dim, 1) ** -0.5
-        return ir.where(j <= i, scaled, -inf) if causal else scaled
-
-    weights = softmax_of(ir.compute(square, logit, "logits"))
-    out = ir.compute(
-        value.shape, lambda b, h, i, d: ir.sum(weights[b, h, i, t] * value[b, h, t, d], t), "out"
-    )
-    return ComputeDAG([query, key, value], [out])
+    return ComputeDAG([query, key, value], [layers.attention(query, key, value, causal=causal, name="out")])

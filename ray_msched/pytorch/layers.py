@@ -14,11 +14,27 @@ import torch
 from torch.fx import Node
 
 from ray_msched import ir
-from ray_msched.ir import Axis, Expr
-from ray_msched.operators.common import all_of, scaled
-from ray_msched.pytorch.importer import Importer, Laid, Unsupported, channels_last, order_of, shape_of
+from ray_msched.ir import Axis, Expr, Tensor
+from ray_msched.ir.walk import reads
+from ray_msched.operators.layers import rows, windows
+from ray_msched.operators.layers.view import View
+from ray_msched.pytorch.importer import Importer, Laid, Order, Unsupported, channels_last, order_of, shape_of
 
 Sizes = Sequence[int]
+
+
+def _read(importer: Importer, node: Node, order: Order | None = None) -> View:
+    laid = importer.read(node, order)
+    return View(laid.tensor, laid.order)
+
+
+def _adopted(importer: Importer, tensor: Tensor, order: Order) -> Laid:
+    """Tell the importer of a layer's result, and of the tensors that the layer made on the way."""
+    if tensor not in importer.tensors:
+        for read in reads(tensor.body) if tensor.body is not None else ():
+            _adopted(importer, read.tensor, order)
+        importer.tensors.append(tensor)
+    return Laid(tensor, order)
 
 
 def product(importer: Importer, node: Node, left: Node, right: Node) -> Laid:
@@ -45,40 +61,11 @@ def _each(sizes: Sizes, rank: int) -> Sizes:
     return [sizes] * rank if isinstance(sizes, int) else list(sizes) * (rank // len(sizes))
 
 
-def _windows(
-    importer: Importer,
-    image: Node,
-    kernel: Sizes,
-    stride: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
-    fill: float,
-) -> tuple[Callable[..., Expr], list[Axis]]:
-    """The taps of a window, and a function of batch, channel and output position that reads under them."""
-    batch, channels, *sizes = shape_of(image)
-    stride, padding, dilation = (_each(each, len(sizes)) for each in (stride, padding, dilation))
-    padded = x = importer.read(image, channels_last(2 + len(sizes)))
-
-    def inside(n: Axis, c: Axis, *place: Axis) -> Expr:
-        tests = [
-            (at >= pad) & (at < size + pad)
-            for at, size, pad in zip(place, sizes, padding, strict=True)
-            if pad
-        ]
-        return ir.where(
-            all_of(tests), x[n, c, *(at - pad for at, pad in zip(place, padding, strict=True))], fill
-        )
-
-    if any(padding):
-        grown = [size + 2 * pad for size, pad in zip(sizes, padding, strict=True)]
-        padded = importer.compute((batch, channels, *grown), x.order, inside, "padded")
-    taps = [ir.reduce_axis(size, f"r{axis}") for axis, size in enumerate(_each(kernel, len(sizes)))]
-
-    def under(n: Axis, c: Expr, place: Sequence[Axis]) -> Expr:
-        moves = zip(place, stride, taps, dilation, strict=True)
-        return padded[n, c, *(scaled(at, step) + scaled(tap, gap) for at, step, tap, gap in moves)]
-
-    return under, taps
+def _image(importer: Importer, image: Node, *numbers: Sizes) -> tuple[View, windows.Geometry]:
+    """The image with its channels last, and a window's kernel, stride, padding and dilation."""
+    order = channels_last(len(shape_of(image)))
+    geometry = windows.Geometry(*(_each(each, len(order) - 2) for each in numbers))
+    return _read(importer, image, order).transposed(order), geometry
 
 
 def convolution(
@@ -98,9 +85,9 @@ def convolution(
     """`norm` is a batch-norm on its result, which is folded into the weights."""
     if transposed:
         raise Unsupported("a transposed convolution")
-    shape, (outputs, inputs, *kernel) = shape_of(node), shape_of(weight)
-    under, taps = _windows(importer, image, kernel, stride, padding, dilation, 0.0)
-    by_taps, rc = (*range(2, len(shape)), 1, 0), ir.reduce_axis(inputs, "rc")
+    shape, (outputs, _, *kernel) = shape_of(node), shape_of(weight)
+    x, geometry = _image(importer, image, kernel, stride, padding, dilation)
+    by_taps = (*range(2, len(shape)), 1, 0)
     if norm is None:
         filters, offsets = importer.read(weight, by_taps), importer.read(bias) if bias else None
     else:
@@ -112,12 +99,9 @@ def convolution(
         moved = (lambda b, *s: b * gain(*s) + shift(*s)) if bias else shift
         offsets = importer.derived((outputs,), (0,), moved, *([bias] if bias else []), *nodes)
 
-    def element(n: Axis, c: Axis, *place: Axis) -> Expr:
-        group = c if groups == outputs else c // (outputs // groups)
-        channel = rc if groups == 1 else scaled(group, inputs) + rc
-        return ir.sum(under(n, channel, place) * filters[c, rc, *taps], [*taps, rc])
-
-    total = importer.compute(shape, channels_last(len(shape)), element, "convolution")
+    taps_first = View(filters.tensor, filters.order).transposed(by_taps)
+    result = windows.conv(x, taps_first, geometry, groups, "convolution", omits_ones=True)
+    total = _adopted(importer, result, channels_last(len(shape)))
     if offsets is None:
         return total
     return importer.compute(shape, total.order, lambda *i: total[i] + offsets[i[1:2]], "biased")
@@ -166,10 +150,8 @@ def max_pool(
 ) -> Laid:
     if ceil_mode or len(shape_of(image)) != 4:
         raise Unsupported("pooling with ceil_mode, or without a batch")
-    under, taps = _windows(importer, image, kernel_size, stride or kernel_size, padding, dilation, -math.inf)
-    return importer.compute(
-        shape_of(node), channels_last(4), lambda n, c, *at: ir.max(under(n, c, at), taps), "pool"
-    )
+    x, geometry = _image(importer, image, kernel_size, stride or kernel_size, padding, dilation)
+    return _adopted(importer, windows.pool(x, geometry, ir.max, -math.inf, "pool"), channels_last(4))
 
 
 def average_pool(
@@ -185,11 +167,10 @@ def average_pool(
 ) -> Laid:
     if ceil_mode or len(shape_of(image)) != 4 or (any(padding) and not count_include_pad):
         raise Unsupported("pooling with ceil_mode, without a batch, or that leaves its padding out")
-    under, taps = _windows(importer, image, kernel_size, stride or kernel_size, padding, (1,), 0.0)
-    count = divisor_override or math.prod(tap.extent for tap in taps)
-    return importer.compute(
-        shape_of(node), channels_last(4), lambda n, c, *at: ir.sum(under(n, c, at), taps) / count, "pool"
-    )
+    x, geometry = _image(importer, image, kernel_size, stride or kernel_size, padding, (1,))
+    count = divisor_override or math.prod(geometry.kernel)
+    result = windows.pool(x, geometry, lambda *terms: ir.sum(*terms) / count, 0, "pool")
+    return _adopted(importer, result, channels_last(4))
 
 
 def adaptive_average_pool(importer: Importer, node: Node, image: Node, output_size: Sizes) -> Laid:
@@ -199,41 +180,22 @@ def adaptive_average_pool(importer: Importer, node: Node, image: Node, output_si
     return average_pool(importer, node, image, [size // count for size, count in pairs])
 
 
-def _reduced(
-    importer: Importer, x: Laid, dims: Sizes, reduce: Callable[..., Expr], term: Any, name: str
-) -> Callable[..., Expr]:
-    """`reduce` of `term` over those of x's axes, as a function of all of x's axes."""
-    dims = [dim for dim in x.order if dim in {each % len(x.shape) for each in dims}]
-    kept = [dim for dim in x.order if dim not in dims]
-    axes = {dim: ir.reduce_axis(x.shape[dim], f"k{dim}") for dim in dims}
-
-    def element(*i: Axis) -> Expr:
-        at = dict(zip(kept, i, strict=True)) | axes
-        return reduce(term(tuple(at[dim] for dim in range(len(x.shape)))), list(axes.values()))
-
-    result = importer.compute([x.shape[dim] for dim in kept], tuple(range(len(kept))), element, name)
-    return lambda i: result[[i[dim] for dim in kept]]
-
-
 def reduction(
     kind: str, importer: Importer, node: Node, source: Node, dim: Sizes | None = None, keepdim: bool = False
 ) -> Laid:
-    x = importer.read(source)
+    x = _read(importer, source)
     if not x.shape:
         raise Unsupported("a reduction of a scalar")
     dims = {each % len(x.shape) for each in dim or range(len(x.shape))}
-    total = _reduced(
-        importer, x, list(dims), {"amax": ir.max, "amin": ir.min}.get(kind, ir.sum), x.__getitem__, kind
-    )
+    total = x.reduced(dims, {"amax": ir.max, "amin": ir.min}.get(kind, ir.sum), x.__getitem__, kind)
     kept = [axis for axis in range(len(x.shape)) if keepdim or axis not in dims]
 
     def element(*i: Axis) -> Expr:
         value = total(dict(zip(kept, i, strict=True)))
         return value / math.prod(x.shape[axis] for axis in dims) if kind == "mean" else value
 
-    return importer.compute(
-        shape_of(node), tuple(kept.index(a) for a in x.order if a in kept), element, "result"
-    )
+    result = x.compute(shape_of(node), element, "result", tuple(kept.index(a) for a in x.order if a in kept))
+    return _adopted(importer, result.tensor, result.order)
 
 
 def layer_norm(
@@ -245,37 +207,10 @@ def layer_norm(
     bias: Node | None,
     eps: float,
 ) -> Laid:
-    x, dims, count = importer.read(source), range(-len(normalized_shape), 0), math.prod(normalized_shape)
-    scale, offset = (each and importer.read(each) for each in (weight, bias))
-    mean = _reduced(importer, x, dims, lambda *a: ir.sum(*a) / count, x.__getitem__, "mean")
-    gain = _reduced(
-        importer,
-        x,
-        dims,
-        lambda *a: 1 / ir.sqrt(ir.sum(*a) / count + eps),
-        lambda i: (x[i] - mean(i)) ** 2,
-        "gain",
-    )
-
-    def element(*i: Axis) -> Expr:
-        value = (x[i] - mean(i)) * gain(i)
-        value = value * scale[i] if scale else value
-        return value + offset[i] if offset else value
-
-    return importer.compute(x.shape, x.order, element, "layer_norm")
-
-
-def _softmax_of(importer: Importer, x: Laid, dim: int, is_safe: bool) -> Laid:
-    """A safe one gives zeros for a row that is all minus infinity, and the other NaN."""
-    peak = _reduced(importer, x, [dim], ir.max, x.__getitem__, "peak")
-    powers = importer.compute(x.shape, x.order, lambda *i: ir.exp(x[i] - peak(i)), "powers")
-    total = _reduced(importer, x, [dim], ir.sum, powers.__getitem__, "total")
-
-    def element(*i: Axis) -> Expr:
-        share = powers[i] / total(i)
-        return ir.where(peak(i) == -math.inf, 0, share) if is_safe else share
-
-    return importer.compute(x.shape, x.order, element, "softmax")
+    x, axes = _read(importer, source), range(-len(normalized_shape), 0)
+    scale, offset = (_read(importer, each) if each else None for each in (weight, bias))
+    result = rows.layer_norm(x, scale, offset, axes, eps, "layer_norm", square=lambda value: value**2)
+    return _adopted(importer, result.tensor, result.order)
 
 
 def softmax(
@@ -283,7 +218,8 @@ def softmax(
 ) -> Laid:
     if not shape_of(source):
         raise Unsupported("a softmax of a scalar")
-    return _softmax_of(importer, importer.read(source), dim, is_safe)
+    result = rows.softmax(_read(importer, source), [dim], "softmax", is_safe)
+    return _adopted(importer, result.tensor, result.order)
 
 
 def attention(
@@ -299,27 +235,10 @@ def attention(
 ) -> Laid:
     if dropout_p or shape_of(query)[:2] != shape_of(key)[:2]:
         raise Unsupported("attention with dropout, or with grouped keys")
-    q, k, v = map(importer.read, (query, key, value))
-    mask, factor = attn_mask and importer.read(attn_mask), q.shape[-1] ** -0.5 if scale is None else scale
-    d, t = ir.reduce_axis(q.shape[-1], "d"), ir.reduce_axis(k.shape[2], "t")
-    square, plain = (*q.shape[:3], k.shape[2]), (0, 1, 2, 3)
-    scores = importer.compute(
-        square, plain, lambda b, h, i, j: ir.sum(q[b, h, i, d] * k[b, h, j, d], d), "scores"
-    )
-
-    def logit(*i: Axis) -> Expr:
-        logit = scores[i] * factor + mask[i] if mask else scores[i] * factor
-        return ir.where(i[3] <= i[2], logit, -math.inf) if is_causal else logit
-
-    weights = _softmax_of(
-        importer, importer.compute(square, plain, logit, "logits"), -1, is_safe=mask is not None
-    )
-    return importer.compute(
-        shape_of(node),
-        order_of(node),
-        lambda b, h, i, j: ir.sum(weights[b, h, i, t] * v[b, h, t, j], t),
-        "attention",
-    )
+    q, k, v = (_read(importer, each) for each in (query, key, value))
+    mask = _read(importer, attn_mask) if attn_mask else None
+    result = rows.attention(q, k, v, mask, is_causal, scale, "attention", order_of(node))
+    return _adopted(importer, result.tensor, result.order)
 
 
 BATCH_NORM = "_native_batch_norm_legit_no_training"
