@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 import zipfile
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated
 
@@ -44,14 +45,9 @@ def submit(
     with tempfile.TemporaryDirectory(prefix="ray-msched-") as folder:
         bundle = Path(folder, f"{Path(folder).name}.pyz")
         name = write_bundle(experiment, bundle)
-        command = [
-            sys.executable,
-            "-m",
-            "ray.scripts.scripts",
-            "submit",
-            str(cluster.absolute()),
-            str(bundle),
-        ]
+        entry = metadata.distribution("ray").entry_points["ray"]  # this Python's, whatever is on the PATH
+        ray = [sys.executable, "-c", f"from {entry.module} import {entry.attr} as main; main()"]
+        command = [*ray, "submit", str(cluster.absolute()), str(bundle)]
         # Ray joins the arguments into a line for a shell, without quoting them.
         command += ["--", *map(shlex.quote, arguments)]
         status = subprocess.call(command, env=os.environ | NO_OUTWARD_TRAFFIC)

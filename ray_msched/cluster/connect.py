@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
 from ray_msched.cluster.caller import environment, handlers_kept, process_kept
-from ray_msched.cluster.local import LOOPBACK_ONLY, NO_OUTWARD_TRAFFIC, imported_ray, local_ray
+from ray_msched.cluster.local import LOOPBACK_ONLY, NO_OUTWARD_TRAFFIC, local_ray
+from ray_msched.cluster.private import imported_ray, needing
 from ray_msched.errors import Error
 from ray_msched.search import LocalWorkers, Workers
 
@@ -48,7 +49,8 @@ def connect(
                 stack.enter_context(_connection)
                 is_private = address in (None, "local")
                 stack.enter_context(local_ray(meanwhile=meanwhile) if is_private else _joined(str(address)))
-        from ray_msched.cluster.workers import RayWorkers
+        with needing("a name that ray-msched uses"):
+            from ray_msched.cluster.workers import RayWorkers
 
         workers = RayWorkers(parts)
         # A private Ray ends whole. It may be dead already, if a scheduler signalled the whole job.
@@ -79,7 +81,7 @@ def _joined(address: str) -> Iterator[None]:
         try:
             with environment(settings), handlers_kept():
                 ray.init(address=address, logging_level=logging.ERROR)
-        except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        except Exception as error:
             ray.shutdown()
             raise Error(f"Cannot join Ray at {address}: {error}\n{_FORMS}") from error
         try:

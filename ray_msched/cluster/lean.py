@@ -2,11 +2,13 @@
 
 A stock head also starts five Python processes, for autoscaling, logs, the dashboard, metrics and
 runtime environments. Tuning uses none, and on two cores they make the start four times as long. Ray
-has no options for leaving them out, so this is the one module that reaches into how it starts.
+has no options for leaving them out, so this is the one module that reaches into how it starts. A Ray of
+another release, or one that lacks any of these names, is left whole, behind a dead end.
 """
 
 from __future__ import annotations
 
+import pkgutil
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,11 +16,10 @@ from typing import Any
 
 import psutil
 import ray
-from ray._private import services, utils
-from ray._private.node import Node
-from ray.util import serialization_addons
 
-_KNOWN_RELEASE = "2.61."  # any other may start differently, and is left whole
+from ray_msched.cluster.dead_end import dead_end
+from ray_msched.cluster.private import KNOWN_RELEASE
+
 _SETTINGS = {
     # The raylet's first attempt to reach its own object store fails, and it would then sleep a second.
     "RAY_raylet_client_connect_timeout_milliseconds": "10",
@@ -49,43 +50,67 @@ def nothing(*_: object, **__: object) -> None:
 
 @contextmanager
 def starting() -> Iterator[dict[str, str]]:
-    """Nodes that start inside are trimmed, given the yielded variables, and all end on leaving."""
-    if not ray.__version__.startswith(_KNOWN_RELEASE):
-        yield {}
-        return
-    start_process, kill_all = services.start_ray_process, Node.kill_all_processes
+    """Nodes that start inside are trimmed if they can be, given the yielded variables, and end on leaving."""
     started: list[psutil.Process] = []
-
-    def start_trimmed(command: list[str], process_type: str, **options: Any) -> Any:
-        is_raylet = process_type == ray._private.ray_constants.PROCESS_TYPE_RAYLET
-        info = start_process(_trimmed(command) if is_raylet else command, process_type, **options)
-        started.append(psutil.Process(info.process.pid))
-        return info
-
-    def kill_at_once(node: Node, **_: object) -> None:
-        own = {info.process.pid for infos in node.all_processes.values() for info in infos}
-        _kill_families([process for process in started if process.pid in own])
-        kill_all(node, check_alive=False, wait=True)
-
     with ExitStack() as stack:
-        for owner, name, replacement in (
-            (Node, "start_monitor", nothing),
-            (Node, "start_api_server", nothing),
-            (Node, "start_log_monitor", nothing),
-            (Node, "kill_all_processes", kill_at_once),
-            (services, "start_ray_process", start_trimmed),
-            (utils, "get_dashboard_dependency_error", ImportError),  # finding out imports the dashboard
-            (serialization_addons, "apply", nothing),  # imports pyarrow and pydantic
-        ):
+        if not (replacements := _replacements(started)):
+            yield stack.enter_context(dead_end())
+            return
+        for owner, name, replacement in replacements:
             stack.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, replacement)
         stack.callback(_kill_families, started)  # Ctrl-C can interrupt a start that Ray has not yet noted
         yield dict(_SETTINGS)
 
 
+def _replacements(started: list[psutil.Process]) -> list[tuple[Any, str, Any]]:
+    """All of them, or none."""
+    if not ray.__version__.startswith(KNOWN_RELEASE):
+        return []
+
+    def start_trimmed(command: list[str], *arguments: Any, **options: Any) -> Any:
+        info = start_process(_trimmed(command), *arguments, **options)
+        with suppress(AttributeError):  # then Ray stops it, in its own slower way
+            started.append(psutil.Process(info.process.pid))
+        return info
+
+    def kill_at_once(node: Any, *arguments: Any, **options: Any) -> None:
+        with suppress(AttributeError):
+            own = {info.process.pid for infos in node.all_processes.values() for info in infos}
+            _kill_families([process for process in started if process.pid in own])
+        kill_all(node, *arguments, **options)
+
+    try:
+        node, services, utils, addons = (
+            pkgutil.resolve_name(f"ray.{name}")
+            for name in (
+                "_private.node:Node",
+                "_private.services",
+                "_private.utils",
+                "util.serialization_addons",
+            )
+        )
+        start_process, kill_all = services.start_ray_process, node.kill_all_processes
+    except (ImportError, AttributeError):
+        return []
+    replacements = [
+        (node, "start_monitor", nothing),
+        (node, "start_api_server", nothing),
+        (node, "start_log_monitor", nothing),
+        (node, "kill_all_processes", kill_at_once),
+        (services, "start_ray_process", start_trimmed),
+        (utils, "get_dashboard_dependency_error", ImportError),  # finding out imports the dashboard
+        (addons, "apply", nothing),  # imports pyarrow and pydantic
+    ]
+    return replacements if all(hasattr(owner, name) for owner, name, _ in replacements) else []
+
+
 def _trimmed(command: list[str]) -> list[str]:
+    """Only a raylet that takes all of these flags is changed."""
     program, *arguments = command
     given = dict(argument.split("=", 1) for argument in arguments if "=" in argument)
+    if not given.keys() >= {*_RAYLET_FLAGS, "--num_prestart_python_workers", "--maximum_startup_concurrency"}:
+        return command
     cpus = int(given["--num_prestart_python_workers"])
     workers = str(cpus + -(-cpus // 4))  # with one for each population actor
     flags = _RAYLET_FLAGS | {"--num_prestart_python_workers": workers}

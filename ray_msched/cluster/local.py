@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from ray_msched.cluster.caller import environment, handlers_kept, process_kept
+from ray_msched.cluster.private import MULTI_NODE, imported_ray, needing, ray_error, require_loopback
 from ray_msched.runtime.toolchain.cache import cache_directory
 from ray_msched.target import available_cpus
 
-_MULTI_NODE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
-LOOPBACK_ONLY = {_MULTI_NODE: "0"}
+LOOPBACK_ONLY = {MULTI_NODE: "0"}
 NO_OUTWARD_TRAFFIC = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",  # a head would post one report even with statistics off
@@ -26,6 +26,9 @@ NO_OUTWARD_TRAFFIC = {
 }
 # Without a count of TPUs, Ray may ask a metadata address for one.
 _NODE: dict[str, Any] = {"resources": {"TPU": 0}, "object_store_memory": 256 << 20}
+# Set for a real cluster, these would take a private Ray to other hosts.
+_OTHER_HOSTS = ("RAY_REDIS_ADDRESS", "TPU_DEVICE_PLUGIN_ADDR")
+_TOKEN = secrets.token_hex(32)  # one for the process, in case Ray cannot be made to forget it
 _QUICK_TO_NOTICE_DEATH = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "250"}
 
 
@@ -40,7 +43,7 @@ def loopback_settings() -> Iterator[dict[str, str]]:
         settings |= {
             "HOME": folder,
             "RAY_TMPDIR": folder,
-            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_AUTH_TOKEN": _TOKEN,
             "RAY_worker_niceness": "0",
             # Workers find what the driver finds, although their home has moved.
             "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
@@ -48,27 +51,20 @@ def loopback_settings() -> Iterator[dict[str, str]]:
             "RAY_MSCHED_CACHE": str(cache_directory().parent),
         }
         with process_kept(), imported_ray(settings):
+            with environment(settings):
+                require_loopback()
             yield settings
 
 
 @contextmanager
-def imported_ray(settings: Mapping[str, str]) -> Iterator[None]:
-    """Hold Ray to `settings` even if it read the environment, or a token, before now."""
-    with environment(settings), handlers_kept():
-        from ray._private import ray_constants as constants
-        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
-
-    def read_again() -> None:
-        constants.ENABLE_RAY_CLUSTER = constants.env_bool(_MULTI_NODE, sys.platform == "linux")
-        constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = constants.env_bool("RAY_ENABLE_UV_RUN_RUNTIME_ENV", True)
-        AuthenticationTokenLoader.instance().reset_cache()
-
-    with environment(settings):
-        read_again()
+def _starting(settings: Mapping[str, str]) -> Iterator[None]:
     try:
-        yield
-    finally:
-        read_again()
+        with environment(settings), handlers_kept():
+            for name in _OTHER_HOSTS:
+                os.environ.pop(name, None)
+            yield
+    except Exception as error:
+        raise ray_error("failed to start", error) from error
 
 
 @contextmanager
@@ -84,7 +80,7 @@ def local_ray(cpus: int | None = None, meanwhile: Callable[[], None] = lambda: N
 
         with lean.starting() as trimmed:
             try:
-                with environment(settings | trimmed), handlers_kept():
+                with _starting(settings | trimmed):
                     meanwhile()
                     ray.init(
                         address="local",
@@ -104,9 +100,11 @@ class LocalCluster:
     """Several Ray nodes on this machine, for trying heterogeneous runs and faults. The head has no CPUs."""
 
     def __init__(self, settings: Mapping[str, str]) -> None:
-        from ray.cluster_utils import Cluster
+        with needing("its cluster for tests"):
+            from ray.cluster_utils import Cluster
 
         self._settings = dict(settings)
+        self._for_nodes: dict[str, str] = {}
         self._cluster = Cluster()
 
     @property
@@ -120,7 +118,7 @@ class LocalCluster:
 
     def add_node(self, cpus: int = 1, variables: Mapping[str, str] | None = None, gpus: int = 0) -> Any:
         """`variables` may hold RAY_MSCHED_ISA or RAY_MSCHED_CORES, to restrict the node."""
-        with environment(self._settings | dict(variables or {})), handlers_kept():
+        with _starting(self._settings | self._for_nodes | dict(variables or {})):
             return self._cluster.add_node(num_cpus=cpus, num_gpus=gpus, include_dashboard=False, **_NODE)
 
     def kill_node(self, node: Any) -> None:
@@ -131,7 +129,7 @@ class LocalCluster:
         import ray
 
         self.add_node(cpus=0)
-        with environment(self._settings), handlers_kept():
+        with _starting(self._settings):
             ray.init(address=self.address, logging_level=logging.ERROR, log_to_driver=False)
 
     def _stop(self) -> None:
@@ -149,7 +147,8 @@ def local_cluster() -> Iterator[LocalCluster]:
         settings = stack.enter_context(loopback_settings())
         from ray_msched.cluster import lean
 
-        cluster = LocalCluster(settings | _QUICK_TO_NOTICE_DEATH | stack.enter_context(lean.starting()))
+        cluster = LocalCluster(settings | _QUICK_TO_NOTICE_DEATH)
+        cluster._for_nodes = stack.enter_context(lean.starting())
         stack.callback(cluster._stop)
         cluster._connect()
         yield cluster

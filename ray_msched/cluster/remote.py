@@ -13,8 +13,9 @@ from typing import Any
 
 import cloudpickle
 import ray
-from ray.experimental import internal_kv
 
+from ray_msched.cluster.dead_end import leave_dead_end
+from ray_msched.cluster.private import is_running
 from ray_msched.cluster.timer import Timer, ask_timer
 from ray_msched.errors import Error
 from ray_msched.search.workers.gpus import call_on
@@ -53,17 +54,9 @@ def _parts_of(run: str) -> dict[object, Any]:
 def _unload_after(run: str) -> None:
     """A Ray that outlives the run keeps its workers, but should not keep their measuring processes."""
     with suppress(Exception):  # a store that cannot be reached ends the run too
-        while (job := internal_kv._internal_kv_get(run)) and not _has_ended(job.decode()):
+        while is_running(run):
             time.sleep(0.5)
     close_parts(list(_loaded.pop(run).values()))
-
-
-def _has_ended(job: str) -> bool:
-    """A driver that was killed could not remove its key."""
-    jobs = internal_kv.internal_kv_get_gcs_client().get_all_job_info(
-        job_or_submission_id=job, skip_submission_job_info_field=True, skip_is_running_tasks_field=True
-    )
-    return any(info.is_dead for info in jobs.values())
 
 
 @dataclass(frozen=True)
@@ -84,6 +77,7 @@ class Call:
 
 
 def _unpacked(call: bytes | Call) -> Call:
+    leave_dead_end()
     return pickle.loads(call) if isinstance(call, bytes) else call
 
 

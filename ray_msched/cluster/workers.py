@@ -16,9 +16,9 @@ from typing import Any, TypeVar
 
 import ray
 from ray import exceptions
-from ray.experimental import internal_kv
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from ray_msched.cluster.private import begin_run, end_run
 from ray_msched.cluster.probe import probe, versions
 from ray_msched.cluster.remote import Call, PopulationActor, Shared, timing, work
 from ray_msched.cluster.shipping import pack
@@ -68,7 +68,7 @@ class RayWorkers:
         self._hosts: dict[tuple[str, int], _Host] = {}
         self._placed = itertools.count()
         self._pinned = functools.cache(_pinned)  # Ray takes long to check a task's options
-        internal_kv._internal_kv_put(self._run, ray.get_runtime_context().get_job_id().encode())
+        begin_run(self._run)
 
     def nodes(self) -> list[Node]:
         if time.monotonic() - self._looked >= _LOOK_EVERY:
@@ -119,7 +119,7 @@ class RayWorkers:
             self.cancel(future)
         for host in self._hosts.values():
             ray.kill(host.actor)
-        internal_kv._internal_kv_del(self._run)
+        end_run(self._run)
 
     def _look(self) -> None:
         self._looked = time.monotonic()
