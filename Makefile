@@ -12,7 +12,7 @@ demo: install
 	$(BIN)/python -m experiments.demo
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
 test-cluster: install
 	$(BIN)/python -m pytest tests_cluster
