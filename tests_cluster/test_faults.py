@@ -170,7 +170,7 @@ def test_a_killed_driver_keeps_every_reported_trial_and_leaves_nothing_running(t
         for process in psutil.Process(driver.pid if own_ray else None).children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
                 title = " ".join(process.cmdline())
-                started += [process] * (own_ray or "runtime.keeper" in title or "PopulationActor" in title)
+                started += [process] * (own_ray or "measure.keeper" in title or "PopulationActor" in title)
         assert len(started) >= 2
         driver.send_signal(number)
         reported += reports

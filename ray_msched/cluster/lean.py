@@ -109,7 +109,8 @@ def _trimmed(command: list[str]) -> list[str]:
     """Only a raylet that takes all of these flags is changed."""
     program, *arguments = command
     given = dict(argument.split("=", 1) for argument in arguments if "=" in argument)
-    if not given.keys() >= {*_RAYLET_FLAGS, "--num_prestart_python_workers", "--maximum_startup_concurrency"}:
+    expected = {*_RAYLET_FLAGS, "--num_prestart_python_workers", "--maximum_startup_concurrency"}
+    if not given.keys() >= expected - {"--dashboard_agent_listen_port"}:  # which Ray passes only if asked to
         return command
     cpus = int(given["--num_prestart_python_workers"])
     workers = str(cpus + -(-cpus // 4))  # with one for each population actor

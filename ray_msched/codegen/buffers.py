@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from math import prod
 
 from ray_msched.codegen.values import Buffer, Conditions, IndexValue, Literal, Load, Test, ValueBuilder
@@ -32,12 +33,14 @@ class Buffers:
             self.of.setdefault(stage.tensor, buffer)
 
     def around(self, root: Stage) -> Around:
-        """The buffers that exist outside a stage at the root: the inputs, and each such stage's result."""
-        results = [
-            stage.tensor for stage in self.state.stages if self.state.attach_map.loop_of(stage) is None
-        ]
-        readable = frozenset(self.of[tensor] for tensor in (*self.state.dag.inputs, *results))
-        return Around(readable, writable=frozenset([self.of[root.tensor]]))
+        return Around(self._outermost, writable=frozenset([self.of[root.tensor]]))
+
+    @cached_property
+    def _outermost(self) -> frozenset[Buffer]:
+        """The buffers that exist outside every nest: the inputs, and the result of each stage at the root."""
+        state = self.state
+        results = [stage.tensor for stage in state.stages if state.attach_map.loop_of(stage) is None]
+        return frozenset(self.of[tensor] for tensor in (*state.dag.inputs, *results))
 
     def written_index(self, stage: Stage, resolve: Resolve) -> Index:
         if isinstance(stage.storage, LoopOrder):

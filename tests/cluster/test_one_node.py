@@ -74,7 +74,7 @@ def test_real_kernels_are_timed_and_the_measuring_process_ends_with_the_run(tmp_
         def apply(self, task, record):
             for process in psutil.Process().children(recursive=True):
                 with contextlib.suppress(psutil.NoSuchProcess):
-                    if "runtime.keeper" in " ".join(process.cmdline()):
+                    if "measure.keeper" in " ".join(process.cmdline()):
                         keepers.add(process)
 
     result = simulate(
@@ -179,7 +179,8 @@ def test_a_module_that_workers_cannot_import_travels_with_its_code(tmp_path, mon
 def test_the_manuals_examples_run_as_cells_of_a_notebook(page, tmp_path, monkeypatch, capsys):
     text = (Path(__file__).parents[2] / "docs" / page).read_text()
     monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(re.sub(r"trials=\d+", "trials=2", example), {"__name__": "__main__"})
+        exec(re.sub(r"trials=\d+", "trials=2", example), namespace)
     printed = capsys.readouterr().out
     assert printed and "no working kernel" not in printed

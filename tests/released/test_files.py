@@ -80,7 +80,7 @@ def test_experiments_resolve_to_the_same_plans(release):
 @needs_x86
 def test_saved_kernels_run_without_a_compiler(release, monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
-    assert_each_kept(release, expected(release, "kernels"), readings.kernel, ".kernel")
+    assert_each_kept(release / "kernels", expected(release, "kernels"), readings.kernel, ".kernel")
 
 
 @needs_x86
@@ -95,7 +95,7 @@ def test_a_saved_kernel_takes_constants_reports_a_bad_index_and_saves_again(rele
 
 
 def test_a_saved_gpu_kernel_reads_whole(release):
-    assert_each_kept(release, expected(release, "kernels"), readings.gpu_kernel, ".cuda")
+    assert_each_kept(release / "kernels", expected(release, "kernels"), readings.gpu_kernel, ".cuda")
 
 
 def test_saved_cost_models_give_the_same_scores(release):

@@ -1,6 +1,8 @@
 """Real tuning runs, for baseline x86-64 so that any such machine can run them, and the files made of them."""
 
 import math
+import os
+from unittest import mock
 
 import numpy as np
 import torch
@@ -33,7 +35,8 @@ def write_database(db):
     common = {"db": db, "address": "in-process", "target": _ISA}
     ms.tune(DENSE, trials=6, threads=1, builder=FailsOnce, **common)
     ms.tune(DENSE, trials=1, threads=2, seed=1, cache="cold", strategy="replay-trace", **common)
-    ms.tune_model(torch.nn.Linear(4, 3).eval(), torch.ones(2, 4), trials=1, threads=1, **common)
+    with mock.patch.dict(os.environ, RAY_MSCHED_ISA="x86-64"):  # only this machine's own target is raced
+        ms.tune_model(torch.nn.Linear(4, 3).eval(), torch.ones(2, 4), trials=1, threads=1, **common)
     readings.command_output("run", "resumed.toml", "--address", "in-process")
     with Database(db) as database:
         database.reject(_dense_records(database)[-1].id, "wrong", "rejected afterwards")
