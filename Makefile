@@ -33,6 +33,7 @@ fuzz: install
 	$(BIN)/python -m tests.fuzz --programs 5000
 	$(BIN)/python -m tests.fuzz --programs 5000 --sanitize
 	$(BIN)/python -m tests.fuzz --programs 5000 --target sm_90
+	$(BIN)/python -m tests.pytorch.against_eager
 
 bench: install .venv/.installed-bench
 	$(BIN)/python -m experiments.bench --contestants tuned,untuned,torch,numpy,tvm,tenth,equal

@@ -25,7 +25,11 @@ def compiled(
 
     def for_inference(graph: GraphModule, _: Sequence[Any]) -> Any:
         metadata = TracingContext.get().fw_metadata
-        return make_boxed_func(rewrite(graph, set(metadata.static_input_indices if metadata else ())))
+        # State that the graph itself updates would have to be packed at every call.
+        weights = metadata and {
+            place for place in metadata.static_input_indices if not metadata.input_info[place].mutates_data
+        }
+        return make_boxed_func(rewrite(graph, weights or set()))
 
     def for_training(graph: GraphModule, _: Sequence[Any]) -> Any:
         on_gradients()

@@ -79,7 +79,9 @@ def _name(node: Node) -> str:
 def _constants(graph: Graph, weights: Collection[Node]) -> set[Node]:
     constants = set(weights)
     for node in graph.nodes:
-        is_pure = node.target is operator.getitem or (_name(node) and not node.is_impure())
+        # An operator of the user's own may depend on more than its arguments.
+        is_aten = _name(node) and node.target.namespace == "aten"
+        is_pure = node.target is operator.getitem or (is_aten and not node.is_impure())
         if is_pure and node.all_input_nodes and constants.issuperset(node.all_input_nodes):
             constants.add(node)
     return constants

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import functools
-import statistics
 import time
 import types
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,22 +15,19 @@ from torch.fx import GraphModule, Interpreter, Node
 
 from ray_msched.database import Database
 from ray_msched.errors import Error
-from ray_msched.pytorch.calling import SubgraphCall, extracted
 from ray_msched.pytorch.capture import activation_shapes, compiled, weight_nodes
 from ray_msched.pytorch.partition import Subgraph, partition
+from ray_msched.pytorch.race import Values, in_kernel, in_pytorch, least_seconds
 from ray_msched.pytorch.summary import ModelSummary, SubgraphSummary
+from ray_msched.pytorch.undo import Undo, copied
 from ray_msched.pytorch.verdicts import Verdicts, write_verdicts
 from ray_msched.runtime import device_lock
-from ray_msched.runtime.measure.timing import batch_of, time_calls
+from ray_msched.runtime.measure.timing import batch_of
 from ray_msched.target import Target, probe_cpu
 from ray_msched.tuning.result import TuneResult
 from ray_msched.tuning.session import tune_all
 
 _RACE_SECONDS = 0.2  # kept back from the budget for each subgraph
-_ROUNDS = 3
-_TOLERANCE = 1e-4  # of the largest element of PyTorch's result
-
-Values = Mapping[Node, Any]
 
 
 @dataclass
@@ -51,21 +46,26 @@ class _Survey:
         self.tasks: dict[str, _Task] = {}
         self.left: dict[tuple[str, str], list[tuple[Node, Values]]] = defaultdict(list)
         self.shapes: set[str] = set()
+        self._undo = Undo()
 
     def run(self, model: Callable[..., Any], inputs: Any) -> None:
+        """Leaves the model and the inputs as they were."""
+        given = copied(inputs)
+
         def call() -> Any:
-            return model(**inputs) if isinstance(inputs, Mapping) else model(*inputs)
+            return model(**given) if isinstance(given, Mapping) else model(*given)
 
         # torch.compile remembers shapes by code object, and the user's own call should start afresh.
         fresh = types.FunctionType(call.__code__.replace(), call.__globals__, closure=call.__closure__)
-        torch.compile(
-            fresh, backend=lambda module, given: compiled(module, given, self._noting), dynamic=False
-        )()
+        with self._undo:
+            self._undo.watch(model, inputs)
+            torch.compile(fresh, backend=lambda graph, values: compiled(graph, values, self._noting), dynamic=False)()
 
     def _noting(self, module: GraphModule, weights: Collection[int]) -> Callable[..., Any]:
         found = partition(module.graph, weight_nodes(module, weights))
 
         def run(*values: Any) -> Any:
+            self._undo.watch(*values)
             interpreter = Interpreter(module, garbage_collect_values=False)
             results = interpreter.run(*values)
             self.shapes.add(activation_shapes(values, weights))
@@ -124,39 +124,19 @@ def _is_here(target: Target) -> bool:
     return target.kind == "cpu" and (target.model, target.isa) == (probe_cpu().model, probe_cpu().isa)
 
 
-def _original(nodes: Sequence[Node], values: Values) -> Callable[[], Any]:
-    inputs = list(dict.fromkeys(each for node in nodes for each in node.all_input_nodes if each not in nodes))
-    return functools.partial(extracted(nodes[-1:], inputs).forward, *(values[each] for each in inputs))
-
-
-def _seconds(*calls: Callable[[], Any]) -> list[float]:
-    rounds = [[time_calls(batch_of(call, ())).seconds or 0.0 for call in calls] for _ in range(_ROUNDS)]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
-
-
 def _raced(task: _Task, result: TuneResult) -> SubgraphSummary:
-    """Each side has its activations in the layout that it likes, as it would among its own kind."""
-    subgraph, theirs = task.subgraph, _original(task.subgraph.nodes, task.values)
+    subgraph, theirs = task.subgraph, in_pytorch(task.subgraph.nodes, task.values)
     row = SubgraphSummary(
         subgraph.dag.name, task.count, 0, 0, None, None, subgraph.dag.flop_count, result.trials, None
     )
     if result.error or not _is_here(result.target):
         return replace(
             row,
-            torch_seconds=_seconds(theirs)[0],
+            torch_seconds=least_seconds(theirs)[0],
             left_to_pytorch=result.error and f"untuned: {result.error}",
         )
-    call, values = SubgraphCall(subgraph, result.kernel()), dict(task.values)
-    for operand in subgraph.operands:
-        if not (operand.placeholder.constant or operand.derive):
-            back = [operand.order.index(axis) for axis in range(len(operand.order))]
-            values[operand.nodes[0]] = operand.value(values[operand.nodes[0]]).permute(back)
-    ours = functools.partial(call, *(values[node] for node in call.arguments))
-    (expected,) = theirs()
-    finite = expected.isfinite()
-    atol = _TOLERANCE * float(expected[finite].abs().max()) if finite.any() else 0.0
-    is_right = torch.allclose(ours(), expected, rtol=_TOLERANCE, atol=atol, equal_nan=True)
-    torch_seconds, seconds = _seconds(theirs, ours)
+    ours, is_right = in_kernel(subgraph, result.kernel(), task.values)
+    torch_seconds, seconds = least_seconds(theirs, ours)
     reason = "measured slower" if seconds > torch_seconds else None
     reason = reason if is_right else "its result differs from PyTorch's on the example inputs"
     return replace(
@@ -169,7 +149,8 @@ def _raced(task: _Task, result: TuneResult) -> SubgraphSummary:
 
 
 def _unimported(name: str, reason: str, uses: list[tuple[Node, Values]]) -> SubgraphSummary:
-    seconds = sum(batch_of(_original([node], values), ())(1) for node, values in uses if not node.is_impure())
+    batches = [batch_of(in_pytorch([node], values), ()) for node, values in uses if not node.is_impure()]
+    seconds = sum(min(batch(1) for _ in range(3)) for batch in batches)
     return SubgraphSummary(
         name, len(uses), 0, seconds / len(uses), None, None, None, 0, f"unsupported: {reason}"
     )

@@ -1,56 +1,23 @@
 """ATen graphs as expressions. Each subgraph is held to PyTorch through the reference evaluator."""
 
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from ray_msched.ir.reference import expect
-from ray_msched.pytorch.calling import with_kernels
-from ray_msched.pytorch.capture import compiled, weight_nodes
-from ray_msched.pytorch.partition import partition
-
-
-class Evaluated:
-    """Stands in for a kernel, and compiles nothing."""
-
-    def __init__(self, dag, constants=()):
-        self.dag, self.constants = dag, dict(constants)
-
-    def with_constants(self, values):
-        return Evaluated(self.dag, values)
-
-    def _call_on_trust(self, inputs, out):
-        """A kernel sees only addresses."""
-        given = iter(inputs)
-        tensors = [
-            self.constants[i] if i in self.constants else next(given) for i in range(len(self.dag.inputs))
-        ]
-        arrays = [memory_of(each, like).numpy() for each, like in zip(tensors, self.dag.inputs, strict=True)]
-        (expected,) = expect(self.dag, arrays)
-        memory_of(out, self.dag.outputs[0]).copy_(torch.from_numpy(np.array(expected.value)))
-
-
-def memory_of(tensor, like):
-    return tensor.detach().as_strided((tensor.numel(),), (1,)).view(like.shape)
+from tests.pytorch.evaluated import Backend
 
 
 def partitioned(model, *inputs):
     """It also checks the results."""
-    found = []
-
-    def rewrite(module, weights):
-        found.append(partition(module.graph, weight_nodes(module, weights)))
-        return with_kernels(module, [(each, Evaluated(each.dag)) for each in found[0].subgraphs])
-
+    backend = Backend()
     torch.compiler.reset()
     with torch.no_grad():
-        ours = torch.compile(model, backend=lambda *given: compiled(*given, rewrite), fullgraph=True)(*inputs)
+        ours = torch.compile(model, backend=backend, fullgraph=True)(*inputs)
         torch.testing.assert_close(
             ours, model(*inputs), atol=2e-5, rtol=1e-4, equal_nan=True, check_stride=True
         )
-    return found[0]
+    return backend.partitions[0]
 
 
 def imported(model, *inputs):
@@ -124,8 +91,7 @@ def test_a_transformer_layer_with_every_kind_of_mask():
     assert not left and {"attention", "bmm+div", "softmax", "layer_norm+gelu"} <= set(names)
 
 
-def test_elementwise_operations_and_reductions_keep_nan_and_infinity(monkeypatch):
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # on AVX-512, its gelu of infinity is NaN
+def test_elementwise_operations_and_reductions_keep_nan_and_infinity():
     unary = [
         F.relu,
         F.silu,
@@ -159,7 +125,8 @@ def test_elementwise_operations_and_reductions_keep_nan_and_infinity(monkeypatch
 
     x = torch.randn(3, 4)
     x[0, :3] = torch.tensor([torch.nan, torch.inf, 0.0])
-    assert imported(everything, x, torch.randn(4))[1] == []
+    with torch.backends.mkldnn.flags(False, allow_tf32=None):  # on AVX-512, its gelu of infinity is NaN
+        assert imported(everything, x, torch.randn(4))[1] == []
 
 
 @pytest.mark.parametrize(

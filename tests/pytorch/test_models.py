@@ -33,7 +33,7 @@ def tuned(tmp_path_factory):
     """The race is fixed, so that the convolutions win it and the softmax loses."""
     db, times = tmp_path_factory.mktemp("model") / "model.db", iter([(2e-3, 1e-3), (1e-3, 3e-3)])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tuning, "_seconds", lambda *calls: next(times))
+        patch.setattr(tuning, "least_seconds", lambda *calls: next(times))
         return db, ms.tune_model(small_model(), X, trials=2, db=db, address="in-process")
 
 
