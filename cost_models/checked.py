@@ -38,11 +38,11 @@ class CheckedModel:
 
     def save(self, path: Path) -> None:
         with self._calling("save"):
-            self.model.save(Path(path))
+            self.model.save(Path(path).expanduser())
 
     def load(self, path: Path) -> None:
         with self._calling("load"):
-            self.model.load(Path(path))
+            self.model.load(Path(path).expanduser())
 
     def _broken(self, fault: str) -> CostModelError:
         return CostModelError(

@@ -112,7 +112,10 @@ class MlpModel:
         saved.write_whole(path, safetensors.numpy.save(tensors, metadata=saved.header(MlpModel.name)))
 
     def load(self, path: Path) -> None:
-        with saved.loading(path, MlpModel.name), safetensors.safe_open(path, "numpy") as file:
+        with (
+            saved.loading(path, MlpModel.name),
+            safetensors.safe_open(Path(path).expanduser(), "numpy") as file,
+        ):
             columns = saved.check_header(file.metadata() or {}, MlpModel.name, path)
             found: dict[str, dict[str, np.ndarray]] = {"cpu": {}}
             for name in list(file.keys()):

@@ -46,6 +46,7 @@ def loading(path: Path, model: str) -> Iterator[None]:
 
 def write_whole(path: Path, content: bytes) -> None:
     """Replace `path` in one step, so that a failed save keeps the model that was there."""
+    path = Path(path).expanduser()
     partial = Path(f"{path}.{os.getpid()}.partial")
     try:
         partial.write_bytes(content)
@@ -61,6 +62,6 @@ def write_json(path: Path, model: str, **state: Any) -> None:
 
 def read_json(path: Path, model: str) -> dict[str, Any]:
     with loading(path, model):
-        state = json.loads(Path(path).read_bytes())
+        state = json.loads(Path(path).expanduser().read_bytes())
         check_header(state, model, path)
     return state

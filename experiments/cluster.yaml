@@ -1,4 +1,4 @@
-# Machines of your own, reached over ssh. Fill in the addresses and the user, then: ray up cluster.yaml
+# Machines of your own, reached over ssh. Fill in the addresses, the user and the key, then: ray up cluster.yaml
 # Each needs the same Python and ray-msched in its login shell, and some need a C compiler.
 cluster_name: ray-msched
 
@@ -9,7 +9,7 @@ provider:
 
 auth:
   ssh_user: tuner
-  # ssh_private_key: ~/.ssh/id_ed25519
+  ssh_private_key: ~/.ssh/ray-msched  # `ray up` copies it to the head, which starts the workers with it
 
 # Ray's default start commands first end every Ray process on the machine, whoever started it.
 # These start a node only where this cluster has none. The head has no CPUs, so it never times a kernel.

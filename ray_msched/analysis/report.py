@@ -57,7 +57,7 @@ def write_report(dbs: Paths, path: str | os.PathLike[str]) -> Path:
         if len(frame):
             page.writelines(f"{part}\n" for part in _sections(frame, load_runs(paths)))
         page.write("</html>\n")
-    return Path(path)
+    return Path(path).expanduser()
 
 
 def _sections(frame: pd.DataFrame, runs: pd.DataFrame) -> Iterator[str]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -34,6 +36,21 @@ app.command()(submit.submit)
 app.command(hidden=True)(submit.head)
 records.register(app)
 app.add_typer(model.model_app, name="model")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"ray-msched {metadata.version('ray-msched')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -42,6 +43,7 @@ def run_and_report(plan: Plan, db: Path, address: str | None, wait_for_nodes: fl
     try:
         results = run_plan(plan, db.expanduser(), address, wait_for_nodes)
     except KeyboardInterrupt:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # another would only interrupt the exit
         print(f"Interrupted. What was measured is in {db}; the same command resumes.", file=sys.stderr)
         raise typer.Exit(130) from None
     _print_results(results)

@@ -40,7 +40,9 @@ def collect(
 
     lists = (specs or (), held_out or ()) if specs or held_out else (TRAINING, HELD_OUT)
     training, held = ([workload(spec) for spec in each] for each in lists)
-    for path, shard in collecting.collect(collecting.assignments(training, held, rounds), out, samples):
+    for path, shard in collecting.collect(
+        collecting.assignments(training, held, rounds), out.expanduser(), samples
+    ):
         print(f"{path}: {len(shard.samples)} of {shard.dag.name} on {shard.target}", flush=True)
 
 
@@ -55,7 +57,7 @@ def train(
     from ray_msched.corpus.lessons import lesson_of, pretrained_on
     from ray_msched.corpus.shards import SHIPPED, read_shards
 
-    if not out.parent.is_dir():
+    if not out.expanduser().parent.is_dir():
         raise Error(f"There is no folder {out.parent}. Make it, or choose another --out.")
     lessons = [lesson_of(shard) for shard in read_shards(sources or [SHIPPED]) if not shard.is_held_out]
     try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
@@ -43,6 +44,7 @@ def tune(
                 **common.with_default_parts(options),
             )
     except KeyboardInterrupt:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # another would only interrupt the exit
         print(
             f"Interrupted. What was measured is in {db}; the same command goes on from it.", file=sys.stderr
         )

@@ -8,6 +8,7 @@ another release, or one that lacks any of these names, is left whole, behind a d
 
 from __future__ import annotations
 
+import functools
 import pkgutil
 import time
 from collections.abc import Iterator
@@ -91,6 +92,8 @@ def _replacements(started: list[psutil.Process]) -> list[tuple[Any, str, Any]]:
             )
         )
         start_process, kill_all = services.start_ray_process, node.kill_all_processes
+        # Out of the terminal's reach, or Ctrl-C would end the node under the driver, which then reports it.
+        apart = functools.partial(services.ConsolePopen, process_group=0)
     except (ImportError, AttributeError):
         return []
     replacements = [
@@ -99,6 +102,7 @@ def _replacements(started: list[psutil.Process]) -> list[tuple[Any, str, Any]]:
         (node, "start_log_monitor", nothing),
         (node, "kill_all_processes", kill_at_once),
         (services, "start_ray_process", start_trimmed),
+        (services, "ConsolePopen", apart),
         (utils, "get_dashboard_dependency_error", ImportError),  # finding out imports the dashboard
         (addons, "apply", nothing),  # imports pyarrow and pydantic
     ]

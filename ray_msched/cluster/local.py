@@ -7,7 +7,6 @@ import os
 import secrets
 import site
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,6 +15,7 @@ from typing import Any
 from ray_msched.cluster.caller import environment, handlers_kept, process_kept
 from ray_msched.cluster.private import MULTI_NODE, imported_ray, needing, ray_error, require_loopback
 from ray_msched.runtime.toolchain.cache import cache_directory
+from ray_msched.runtime.toolchain.scratch import SHORT_PARENT, scratch_folder
 from ray_msched.target import available_cpus
 
 LOOPBACK_ONLY = {MULTI_NODE: "0"}
@@ -35,8 +35,7 @@ _QUICK_TO_NOTICE_DEATH = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_
 @contextmanager
 def loopback_settings() -> Iterator[dict[str, str]]:
     """Prepare this process for a private Ray, and yield the environment in which to start each node."""
-    # Not the user's TMPDIR: socket paths are limited to 107 bytes, and Ray takes about 70.
-    with tempfile.TemporaryDirectory(prefix="msched-", dir="/tmp", ignore_cleanup_errors=True) as folder:
+    with scratch_folder(SHORT_PARENT) as folder:
         # Without this file in the home folder, the head asks cloud metadata addresses where it is.
         Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
         settings = LOOPBACK_ONLY | NO_OUTWARD_TRAFFIC

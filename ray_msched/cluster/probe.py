@@ -29,7 +29,7 @@ def probe(
     node = Node.here(id, name, slots)
     if node.devices and not gpus:
         return replace(node, devices=(), gpu_problem="Ray was started here with no GPUs. Give it --num-gpus.")
-    return replace(node, devices=node.devices[:gpus])
+    return replace(node, devices=tuple(gpu for gpu in node.devices if gpu.ordinal < gpus), gpu_slots=gpus)
 
 
 def _version(package: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ray_msched.errors import Error
 from ray_msched.search.workers.nodes import Node, timing_nodes
-from ray_msched.search.workers.pool import Workers
+from ray_msched.search.workers.pool import Workers, ask_for_node
 from ray_msched.target import Target, resolve_target
 from ray_msched.target.probe_gpu import usable_gpus
 from ray_msched.target.resolve import check_target
@@ -26,6 +26,7 @@ def choose_targets(
         except _NotOffered as refusal:
             if time.monotonic() >= deadline:
                 raise Error(str(refusal)) from None
+        ask_for_node(workers, parse_spec(str(spec or "cpu")).kind)
         time.sleep(0.1)
 
 

@@ -29,10 +29,12 @@ class Timer:
         Path(self._path).unlink(missing_ok=True)  # left by a timer that was killed
         self._listener = Listener(self._path, authkey=self._secret)
         self._is_open = True
+        self._anchor = ray.put(None)  # a cluster ends its idle workers, but not one that owns an object
         threading.Thread(target=self._serve, daemon=True).start()
 
     def close(self) -> None:
         self._is_open = False
+        del self._anchor
         with suppress(OSError, EOFError):
             Client(self._path).close()  # wakes the thread
 

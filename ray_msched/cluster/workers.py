@@ -66,6 +66,7 @@ class RayWorkers:
         self._looked = -_LOOK_EVERY
         self._tasks: dict[Future[Any], ray.ObjectRef] = {}
         self._hosts: dict[tuple[str, int], _Host] = {}
+        self._requests: dict[str, Future[int]] = {}
         self._placed = itertools.count()
         self._pinned = functools.cache(_pinned)  # Ray takes long to check a task's options
         begin_run(self._run)
@@ -101,8 +102,17 @@ class RayWorkers:
                 self._pinned(timing, node.id, 1, function).remote(self._run, packed, None), node.id
             )
         machine = self._machines.get(node.host, node)
-        task = self._pinned(timing, node.host, 0, function, len(machine.devices) if _is_mixed(machine) else 1)
+        task = self._pinned(timing, node.host, 0, function, machine.gpu_slots if _is_mixed(machine) else 1)
         return self._task(task.remote(self._run, packed, node.target.key), node.host)
+
+    def ask_for_node(self, kind: str) -> None:
+        """Keeps one task waiting that only a new node can run: an autoscaler sees no demand in pinned ones."""
+        if kind not in self._requests or self._requests[kind].done():
+            elsewhere = {"ray.io/node-id": f"!in({','.join(self._probes)})"} if self._probes else {}
+            task = work.options(
+                name="more_nodes", num_cpus=1, num_gpus=int(kind == "cuda"), label_selector=elsewhere
+            )
+            self._requests[kind] = self._task(task.remote(Call(int).packed()), "")
 
     def cancel(self, future: Future[Any]) -> None:
         if (reference := self._tasks.get(future)) is not None:
@@ -207,7 +217,7 @@ class _RayPopulation:
 
 def _is_mixed(machine: Node) -> bool:
     """Ray cannot be asked for one model of GPU, so on such a machine a timing takes them all."""
-    return len({gpu.target.key for gpu in machine.devices}) > 1
+    return len({gpu.target.key for gpu in machine.devices}) > 1 or machine.gpu_slots > len(machine.devices)
 
 
 def _pinned(task: Any, node: str, cpus: int, function: Callable[..., Any], gpus: int = 0) -> Any:

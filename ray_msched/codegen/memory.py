@@ -11,7 +11,7 @@ from ray_msched.codegen.values import Buffer
 from ray_msched.errors import Error
 from ray_msched.schedule.state import Scope
 
-_STACK_BYTES = 96 << 10  # per nest; some platforms give a thread only 128 KiB
+_STACK_BYTES = 8 << 10  # per nest: a service may give its threads as little as 32 KiB
 _MAX_WORKSPACE_BYTES = 1 << 40
 
 

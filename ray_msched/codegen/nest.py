@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from math import prod
 
 from ray_msched.codegen.buffers import Buffers
+from ray_msched.codegen.long_sums import find_cut
 from ray_msched.codegen.statements import Allocate, Block, For, Store, guarded
-from ray_msched.codegen.values import Buffer, Literal, Load, ValueBuilder
+from ray_msched.codegen.values import Apply, Buffer, Literal, Load, ValueBuilder
 from ray_msched.ir import domain
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.index import Index, flatten
@@ -16,9 +18,13 @@ from ray_msched.schedule.state import LoopKind, Scope, Stage
 from ray_msched.schedule.tiles import MAX_ACCUMULATORS, accumulator_start, lanes_of, strip_width
 from ray_msched.target import Target
 
+# By position: what to put around the loops from there inward, innermost first.
+Surroundings = dict[int, list[Callable[[Block], Block]]]
+
 
 class NestBuilder:
     most_accumulators = MAX_ACCUMULATORS
+    cuts_long_sums = True
 
     def __init__(self, buffers: Buffers, stage: Stage, target: Target) -> None:
         self.buffers, self.stage, self.target = buffers, stage, target
@@ -31,6 +37,7 @@ class NestBuilder:
         self.strips: dict[IterDomain, Index] = {}
         tail = self._strip_mine()
         self.guards = [*map(self.resolve, stage.guards), *tail]
+        self.block_at = self._cut_long_sum() if self.cuts_long_sums else None
         self.buffer = buffers.of[stage.tensor]
         self.index = buffers.written_index(stage, self.resolve)
 
@@ -51,6 +58,20 @@ class NestBuilder:
         self.strips[loop] = Index.of(outer) * width + Index.of(inner)
         return [-self.strips[loop] + (loop.extent - 1)]
 
+    def _cut_long_sum(self) -> int | None:
+        """The position from which the loops sum one block. A loop is cut by bounds, so its counter stays."""
+        cut = find_cut(self.stage.definition, self.loops, self.kinds)
+        if cut is None:
+            return None
+        if cut.steps > 1:
+            loop = self.loops[cut.position]
+            blocks = domain.split(loop, cut.steps).outer
+            self.loops.insert(cut.position, blocks)
+            self.kinds[blocks] = LoopKind.SERIAL
+            within = Index.of(loop) - Index.of(blocks) * cut.steps
+            self.guards += within, -within + (cut.steps - 1)
+        return cut.position + 1
+
     def build(self) -> Block:
         definition = self.stage.definition
         conditions, term = definition.guarded_term
@@ -62,12 +83,19 @@ class NestBuilder:
             return self._wrap(0, self._levels(self.guards), (store,), {})
 
         start = accumulator_start(self.loops, self.kinds, self.lanes, self.most_accumulators)
-        if start is None and self.init_at is None:
+        if self.block_at is not None:
+            start = None if start is None else max(start, self.block_at)
+            is_resumed = start is None or any(loop.is_reduction for loop in self.loops[self.block_at : start])
+            self.init_at = self.block_at if is_resumed else None
+        elif start is None and self.init_at is None:
             self.init_at = next(i for i, loop in enumerate(self.loops) if loop.is_reduction)
         first = (Literal(identity(combiner, self.buffer.dtype).value, self.buffer.dtype),)
-        before: dict[int, Block] = {}
+        around: Surroundings = defaultdict(list)
         if self.init_at is not None:
-            before[self.init_at] = self._over(self.init_at, Store(self.buffer, self.index, first))
+            initialisation = self._over(self.init_at, Store(self.buffer, self.index, first))
+            around[self.init_at].append(initialisation.__add__)
+        if self.block_at is not None:
+            self._add_up_blocks(self.block_at, around)
 
         # A skipped step must not skip the initialisation, so its conditions stay inside that.
         point = dict(zip(definition.all_axes, map(self.resolve, self.stage.point), strict=True))
@@ -81,24 +109,39 @@ class NestBuilder:
             total.buffer, total.index, builder.finish(builder.combine(combiner, builder.add(total), value))
         )
         if start is None:
-            return self._wrap(0, levels, (update,), before)
+            return self._wrap(0, levels, (update,), around)
         steps = self._nest(self.loops[start:], start, levels, (update,), {}, guests=True)
         opening, closing = self._open_and_close(start, total, first)
-        tile = (*before.pop(start, ()), Allocate((total.buffer,), (*opening, *steps, *closing)))
-        return self._wrap(len(self.loops) - start, levels, tile, before)
+        tile = _surrounded((Allocate((total.buffer,), (*opening, *steps, *closing)),), around, start)
+        return self._wrap(len(self.loops) - start, levels, tile, around)
+
+    def _add_up_blocks(self, block_at: int, around: Surroundings) -> None:
+        """Each block is summed in the stage's own buffer, and then added to a total in float64."""
+        outermost = next(i for i, loop in enumerate(self.loops) if loop.is_reduction)
+        wide = self._tile_buffer("wide", "float64", Scope.STACK, self._tile_loops(outermost, False))
+        builder = ValueBuilder()
+        block = builder.apply("cast", builder.add(Load(self.buffer, self.index)), dtype="float64")
+        add = Store(wide.buffer, wide.index, builder.finish(builder.apply("add", builder.add(wide), block)))
+        reset = self._over(outermost, Store(wide.buffer, wide.index, (Literal(0.0, "float64"),)))
+        result = self._over(outermost, Store(self.buffer, self.index, (wide, Apply("cast", (0,), "float32"))))
+        around[block_at].append(lambda body: body + self._over(block_at, add))
+        around[outermost].append(lambda body: (Allocate((wide.buffer,), reset + body + result),))
 
     def _guest(self, stage: Stage) -> Block:
         return NestBuilder(self.buffers, stage, self.target).build()
 
     def _accumulator(self, start: int) -> Load:
-        tile = self._tile_loops(start, with_lanes=True)
+        return self._tile_buffer("acc", self.buffer.dtype, Scope.REGISTER, self._tile_loops(start, True))
+
+    def _tile_buffer(self, kind: str, dtype: str, scope: Scope, tile: list[IterDomain]) -> Load:
         shape = [loop.extent for loop in tile]
-        buffer = Buffer("acc", self.buffer.dtype, prod(shape), Scope.REGISTER)
-        return Load(buffer, flatten([Index.of(loop) for loop in tile], shape))
+        return Load(
+            Buffer(kind, dtype, prod(shape), scope), flatten([Index.of(loop) for loop in tile], shape)
+        )
 
     def _open_and_close(self, start: int, total: Load, first: tuple[Literal]) -> tuple[Block, Block]:
         """What sets the accumulators up before the innermost reduction loops, and empties them after."""
-        outer = [(Index.of(loop), -1) for loop in self.loops[:start] if loop.is_reduction]
+        outer = [(Index.of(loop), -1) for loop in self.loops[self.block_at : start] if loop.is_reduction]
         is_first = (Index.combine(outer) if self.init_at is None else Index.of(-1),)
         reset = self._over(start, Store(total.buffer, total.index, first), with_lanes=True)
         if self.loops[-1].is_reduction and self.kinds[self.loops[-1]] is LoopKind.VECTORIZED:
@@ -134,11 +177,9 @@ class NestBuilder:
             levels.setdefault(max(used, default=-1), []).append(guard)
         return levels
 
-    def _wrap(
-        self, inside: int, levels: dict[int, list[Index]], body: Block, before: dict[int, Block]
-    ) -> Block:
+    def _wrap(self, inside: int, levels: dict[int, list[Index]], body: Block, around: Surroundings) -> Block:
         """Put all but the last `inside` loops around a body."""
-        body = self._nest(self.loops[: len(self.loops) - inside], 0, levels, body, before, guests=True)
+        body = self._nest(self.loops[: len(self.loops) - inside], 0, levels, body, around, guests=True)
         return guarded(tuple(levels.get(-1, ())), body)
 
     def _nest(
@@ -147,7 +188,7 @@ class NestBuilder:
         first_level: int,
         levels: dict[int, list[Index]],
         body: Block,
-        before: dict[int, Block],
+        around: Surroundings,
         guests: bool,
     ) -> Block:
         for level, loop in reversed(list(enumerate(loops, first_level))):
@@ -160,5 +201,11 @@ class NestBuilder:
             body = guarded(tuple(levels.get(level, ())), body)
             if loop.extent > 1:
                 body = (For(loop, self.kinds[loop], body, self.item),)
-            body = before.get(level, ()) + body
+            body = _surrounded(body, around, level)
         return body
+
+
+def _surrounded(body: Block, around: Surroundings, level: int) -> Block:
+    for surround in around.get(level, ()):
+        body = surround(body)
+    return body

@@ -15,7 +15,7 @@ import numpy as np
 
 from cost_models import AnalyticModel, CostModel, MlpModel
 from ray_msched.corpus.shards import Sample, Shard, write_shard
-from ray_msched.errors import Error
+from ray_msched.errors import Error, MachineFault, tells_of_the_machine
 from ray_msched.ir import ComputeDAG
 from ray_msched.runtime import Artifact, Measurer, Problem
 from ray_msched.schedule import Schedule
@@ -166,4 +166,9 @@ class _Collector:
     def _time(self, artifact: Artifact) -> float:
         best = min((seconds for _, _, seconds in self._measured), default=math.inf)
         known = best if best < math.inf else None
-        return self._measurer.measure(self._problem, artifact, best_seconds=known).seconds or math.inf
+        measurement = self._measurer.measure(self._problem, artifact, best_seconds=known)
+        if measurement.status == "node_failed" or tells_of_the_machine(measurement.error or ""):
+            raise MachineFault(
+                f"{measurement.error}\nFix: repair the machine. The same command then resumes."
+            )
+        return measurement.seconds or math.inf

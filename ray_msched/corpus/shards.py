@@ -66,7 +66,7 @@ def write_shard(shard: Shard, path: Path) -> None:
 def read_shards(sources: Sequence[str | os.PathLike[str]]) -> list[Shard]:
     """Each source is a shard, a folder of them, or a tuning database."""
     shards: list[Shard] = []
-    for source in map(Path, sources):
+    for source in (Path(each).expanduser() for each in sources):
         if source.is_dir():
             shards += map(_read_shard, sorted(source.glob("*.parquet")))
         else:
@@ -95,7 +95,7 @@ def _from_database(path: Path) -> Iterator[Shard]:
         for dag in database.workloads():
             for target in database.targets(dag):
                 runs: dict[str, list[Sample]] = {}
-                for record in database.records(dag, target):
+                for record in (each for each in database.records(dag, target) if not each.blames_machine):
                     sample = Sample(record.trace, record.origin or "", record.seconds or math.inf)
                     runs.setdefault(record.run, []).append(sample)
                 yield from (Shard(dag, target, samples) for samples in runs.values())

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import os
+import secrets
 import sqlite3
 import threading
 import time
 import warnings
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from ray_msched.database import schema
 from ray_msched.errors import Error
 
 BUSY_SECONDS = 120.0
+_COMMITS_PER_CHECKPOINT = 200
 MOUNT_TABLE = Path("/proc/self/mounts")
 _NETWORK_FILE_SYSTEMS = frozenset(
     {"nfs", "nfs4", "cifs", "smb3", "9p", "afs", "lustre", "gpfs", "beegfs", "ceph", "wekafs", "panfs"}
@@ -70,11 +72,15 @@ class SqliteFile:
         self.readonly = readonly
         self._lock = threading.RLock()
         self._check_location()
-        # Readers ask for `rw` too: it never creates the file, and lets them clear away side files.
-        uri = f"{self.path.absolute().as_uri()}?mode={'rw' if readonly else 'rwc'}"
+        self._location, self._commits = self.path.absolute(), 0
+        self._connect_and_open()
+
+    def _connect_and_open(self) -> None:
         with self.explained():
-            self._connection = _connect(uri)
+            # Readers ask for `rw` too: it never creates the file, and lets them clear away side files.
+            self._connection = _connect(self._location, "rw" if self.readonly else "rwc")
             try:
+                self._identity = _identity(self._location)
                 self._open()
             except BaseException:
                 self._connection.close()
@@ -84,8 +90,9 @@ class SqliteFile:
         with self._lock:
             if not self.readonly:
                 with suppress(sqlite3.Error):  # others still have it open; the last of them tidies up
+                    self._restore_if_deleted()
                     self._connection.execute("PRAGMA busy_timeout = 0")
-                    self._connection.execute("PRAGMA wal_checkpoint")
+                    self._checkpoint()
                     self._connection.execute("PRAGMA journal_mode = DELETE")
             self._connection.close()
 
@@ -104,8 +111,14 @@ class SqliteFile:
         """All of the block's changes, or none."""
         if self.readonly:
             raise DatabaseError(f"{self.path} was opened for reading.\nFix: open it without readonly=True.")
-        with self._transaction("BEGIN IMMEDIATE") as connection:
-            yield connection
+        with self._lock, self.explained():
+            if not self._connection.in_transaction:
+                self._restore_if_deleted()
+                self._commits += 1
+                if self._commits % _COMMITS_PER_CHECKPOINT == 0:
+                    self._checkpoint()
+            with self._transaction("BEGIN IMMEDIATE") as connection:
+                yield connection
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -126,6 +139,39 @@ class SqliteFile:
             with self._connection:
                 self._connection.execute(begin)
                 yield self._connection
+
+    def _checkpoint(self) -> None:
+        """Under the write lock: SQLite up to 3.51.2 can lose pages if another connection commits meanwhile.
+
+        A connection cannot checkpoint inside its own transaction, hence the second one.
+        """
+        with self._transaction("BEGIN IMMEDIATE"), closing(_connect(self._location, "rw")) as second:
+            second.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+    def _restore_if_deleted(self) -> None:
+        """The open connection still has every record, which would be lost when it closes."""
+        if _identity(self._location) == self._identity:
+            return
+        is_replaced = self._location.exists()
+        if is_replaced:
+            self._location = self._location.with_stem(f"{self._location.stem}-{secrets.token_hex(3)}")
+        copy = self._location.with_name(f".{self._location.name}.{os.getpid()}.partial")
+        with suppress(OSError):  # connecting then says what is wrong
+            copy.parent.mkdir(parents=True, exist_ok=True)
+        with closing(_connect(copy, "rwc")) as destination:
+            self._connection.backup(destination)
+        self._connection.close()
+        for suffix in ("-wal", "-shm"):
+            Path(f"{self._location}{suffix}").unlink(missing_ok=True)
+        copy.replace(self._location)
+        warnings.warn(
+            f"{self.path} was {'replaced' if is_replaced else 'deleted'} while in use, so its records have "
+            f"been written to {self._location}. To discard them, stop the run first.",
+            DatabaseWarning,
+            stacklevel=1,
+        )
+        self.path = self._location
+        self._connect_and_open()
 
     def _check_location(self) -> None:
         if os.path.isdir(self.path):
@@ -153,7 +199,7 @@ class SqliteFile:
         if self.readonly:
             if is_blank:
                 self._connection.close()
-                self._connection = _connect(":memory:")
+                self._connection = _connect(self._location, "memory")
                 self._create_tables()
             self._connection.execute("PRAGMA query_only = ON")
             return
@@ -161,6 +207,7 @@ class SqliteFile:
         if verdict != "ok":
             raise DatabaseError(f"{self.path} {_DAMAGED.format(error=verdict.splitlines()[-1])}")
         self._connection.execute("PRAGMA foreign_keys = ON")
+        self._connection.execute("PRAGMA wal_autocheckpoint = 0")
         with self.writing():
             if is_blank and self._is_blank():  # another run may have come first
                 self._create_tables()
@@ -208,7 +255,15 @@ class SqliteFile:
                 time.sleep(0.01)
 
 
-def _connect(uri: str) -> sqlite3.Connection:
+def _identity(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        found = path.stat()
+        return found.st_dev, found.st_ino
+    return None
+
+
+def _connect(path: Path, mode: str) -> sqlite3.Connection:
+    uri = f"{path.as_uri()}?mode={mode}"
     return sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
 
 

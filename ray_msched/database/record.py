@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Final
+
+from ray_msched.errors import tells_of_the_machine
 
 CACHE_MODES = ("warm", "cold")
+NODE_FAILED: Final = "node_failed"
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -35,6 +38,11 @@ class Record:
     run_seconds: float | None = None  # wall time spent checking and timing
     started: float | None = None  # when checking and timing began, in seconds since the epoch
     id: int | None = None  # given by the database, and valid in that file only
+
+    @property
+    def blames_machine(self) -> bool:
+        """Whether the failure says nothing of the program, which may then be tried again."""
+        return self.status == NODE_FAILED or (self.status != "ok" and tells_of_the_machine(self.error or ""))
 
     @property
     def best_estimate(self) -> float | None:

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from importlib import metadata
+from pathlib import Path
 from typing import Any, Self
 
 from ray_msched.database import rows
@@ -33,7 +34,10 @@ class Database:
 
     def __init__(self, path: str | os.PathLike[str], *, readonly: bool = False) -> None:
         self.file = SqliteFile(path, readonly=readonly)
-        self.path = self.file.path
+
+    @property
+    def path(self) -> Path:
+        return self.file.path
 
     def __enter__(self) -> Self:
         return self

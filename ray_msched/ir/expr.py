@@ -26,7 +26,6 @@ class Expr:
     """A scalar that depends on axes. Python's operators build larger ones, `==` included."""
 
     __slots__ = ("args", "dtype")
-    __array_ufunc__ = None  # makes `np.float32(2) * expr` call `__rmul__`
 
     dtype: str
     args: tuple[Expr, ...]
@@ -59,6 +58,29 @@ class Expr:
 
     def __pos__(self) -> Expr:
         return self
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Expr:
+        from ray_msched.ir.from_numpy import apply_ufunc
+
+        return apply_ufunc(ufunc, method, operands, options)
+
+    def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Expr:
+        from ray_msched.ir.from_numpy import apply_function
+
+        return apply_function(function, arguments, options)
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise Error(
+            f"{self} is not a number until the kernel runs, so it cannot index a NumPy array or be put in "
+            "one. Declare the array as an input, as in T = ms.placeholder(table.shape, table.dtype), and "
+            "index that."
+        )
+
+    def __iter__(self) -> NoReturn:
+        raise Error(
+            f"{self} is one element, so Python's sum, max, min and for cannot run over it. Reduce along an "
+            "axis k = ms.reduce_axis(n), as in ms.sum(A[i, k], axis=k)."
+        )
 
     def __bool__(self) -> NoReturn:
         raise Error(

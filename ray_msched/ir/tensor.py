@@ -21,7 +21,6 @@ class Tensor:
     """Made by `placeholder`, `compute` or `reshape`. Hashed by identity; its name is only a label."""
 
     __slots__ = ("axes", "body", "constant", "dtype", "name", "shape")
-    __array_ufunc__ = None
 
     def __init__(
         self,
@@ -63,7 +62,7 @@ class Tensor:
             )
         return cast(expr, "int64")
 
-    def _needs_an_index(self, *_: Any) -> NoReturn:
+    def _needs_an_index(self, *_: Any, **__: Any) -> NoReturn:
         raise Error(
             f"{self.name} is a whole tensor: it cannot be iterated over or used in arithmetic. "
             f"Work on its elements, as in ms.compute({self.shape}, lambda *i: {self.name}[i] * 2)."
@@ -71,7 +70,7 @@ class Tensor:
 
     __iter__ = __neg__ = __matmul__ = __pow__ = __lt__ = __le__ = __gt__ = __ge__ = _needs_an_index
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _needs_an_index
-    __truediv__ = __rtruediv__ = _needs_an_index
+    __truediv__ = __rtruediv__ = __array_ufunc__ = __array_function__ = _needs_an_index
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"

@@ -59,7 +59,9 @@ class _Survey:
         fresh = types.FunctionType(call.__code__.replace(), call.__globals__, closure=call.__closure__)
         with self._undo:
             self._undo.watch(model, inputs)
-            torch.compile(fresh, backend=lambda graph, values: compiled(graph, values, self._noting), dynamic=False)()
+            torch.compile(
+                fresh, backend=lambda graph, values: compiled(graph, values, self._noting), dynamic=False
+            )()
 
     def _noting(self, module: GraphModule, weights: Collection[int]) -> Callable[..., Any]:
         found = partition(module.graph, weight_nodes(module, weights))

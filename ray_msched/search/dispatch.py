@@ -16,6 +16,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
+from ray_msched.database.record import NODE_FAILED
 from ray_msched.runtime import Measurement
 from ray_msched.search.candidate import Candidate
 from ray_msched.search.events import Events
@@ -27,6 +28,7 @@ from ray_msched.search.workers.runner import Entry, Runner, Timed, prepare, time
 from ray_msched.target import Target
 
 _CRASHES = 3  # of a worker, before the candidate is blamed
+_TRIES = 3  # on a machine that fails, before the candidate is left for a later run
 _BURST_SECONDS = 2.0  # so that records arrive steadily even when kernels are slow
 _GPU_BURST = 4
 _PATIENCE = 2.0  # seconds that a built candidate waits for a burst to fill
@@ -52,6 +54,7 @@ class Job:
     timed: Timed | None = None
     node: str | None = None
     crashes: int = 0
+    mishaps: int = 0
     since: float = field(default_factory=time.monotonic)
 
     @property
@@ -241,6 +244,9 @@ class Dispatcher:
                     self._unbuilt.appendleft(job)
                     return
                 job.built = Built(None, 0.0, failure=failure("build_failed", _blame(loss)))
+            if _deserves_another_try(job, job.built.failure):
+                self._unbuilt.append(job)
+                return
             self.build_seconds += 0.25 * (job.built.seconds - self.build_seconds)
             self._deliver(job, node, job.on_built)
 
@@ -261,6 +267,9 @@ class Dispatcher:
                 results = [Timed(failure("crashed", _blame(loss)), time.time(), 0.0)] if blamed else []
             self._untimed[jobs[0].target].extendleft(reversed(jobs[len(results) :]))
             for job, timed in zip(jobs, results, strict=False):
+                if _deserves_another_try(job, timed.measurement):
+                    self._untimed[job.target].append(job)
+                    continue
                 job.timed = timed
                 self.run_seconds += 0.25 * (timed.seconds - self.run_seconds)
                 self._deliver(job, node, job.on_timed)
@@ -284,6 +293,13 @@ def _burst_size(node: Node) -> int:
     if node.host:
         return _GPU_BURST
     return 1 if node.slots == 1 else min(4 * node.slots, node.slots + 24)
+
+
+def _deserves_another_try(job: Job, result: Measurement | None) -> bool:
+    if result is None or result.status != NODE_FAILED:
+        return False
+    job.mishaps += 1
+    return job.mishaps < _TRIES
 
 
 def _is_to_blame(job: Job, loss: WorkerLost) -> bool:

@@ -26,7 +26,7 @@ from ray_msched.search.task_scheduler import GradientBased, TaskScheduler
 from ray_msched.search.transfer import Neighbourhood
 from ray_msched.search.trials import Services, Trials
 from ray_msched.search.workers.builder import Builder, LocalBuilder
-from ray_msched.search.workers.pool import Workers
+from ray_msched.search.workers.pool import Workers, ask_for_node
 from ray_msched.search.workers.runner import LocalRunner, Runner
 
 _TICK = 0.1  # seconds between looks at the clock and the nodes, when nothing happens
@@ -125,6 +125,8 @@ class _Driver:
         else:
             self._feed()
         live = self._budget.live()
+        if self._settings.wait_for_nodes:
+            self._ask_for_nodes(live)
         is_breeding = any(trials.deferred for trials in live)
         dispatcher.start_bursts(hurry=not is_breeding)
         if is_breeding or not dispatcher.is_idle or not all(dispatcher.offers(t.status.target) for t in live):
@@ -138,6 +140,11 @@ class _Driver:
         if self._budget.search_seconds_left() < -_GRACE and not is_owed_a_kernel:
             return False
         return bool(live or self._round) or not dispatcher.is_idle
+
+    def _ask_for_nodes(self, live: list[Trials]) -> None:
+        for target in {trials.status.target for trials in live}:
+            if not self._dispatcher.has_room(target):
+                ask_for_node(self._services.workers, target.kind)
 
     def _feed(self) -> None:
         """Fill the free slots. A task whose strategy says "wait" leaves its turn to the others."""

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 
+from ray_msched.database.record import NODE_FAILED
 from ray_msched.runtime import Measurement
 from ray_msched.search.trials import Leader, Services, Trials
 from ray_msched.search.workers.pool import WorkerLost
@@ -73,6 +74,9 @@ class _Final:
         try:
             results = future.result()
         except WorkerLost:
+            self._losses += 1
+            return
+        if any(result.status == NODE_FAILED for result in results):
             self._losses += 1
             return
         confirmed = {}

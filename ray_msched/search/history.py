@@ -37,6 +37,8 @@ def read_history(
     recent: deque[Record] = deque(maxlen=_RECENT)
     for record in database.records(dag, target, cache=cache, arm=arm, experiment=experiment):
         history.count += 1
+        if record.blames_machine:
+            continue
         recent.append(record)
         if record.trial:
             history.trials.append(record.seconds)

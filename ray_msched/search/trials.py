@@ -224,7 +224,7 @@ class Trials:
             if record.seconds:
                 database.confirm({earlier.id: record.seconds})
                 self._lead(Leader(job, record, is_earlier=True))
-            else:
+            elif not record.blames_machine:
                 database.reject(earlier.id, record.status, record.error)
 
         self.revisiting += 1
@@ -273,7 +273,8 @@ class Trials:
             self._lead(Leader(job, record))
         else:
             self.first_error = self.first_error or f"{measurement.status}: {measurement.error}"
-        self._learn(job.candidate, seconds)
+        if not record.blames_machine:
+            self._learn(job.candidate, seconds)
         self._results.append((proposal, measurement))
         self._check_patience()
         for callback in self._services.callbacks:

@@ -22,6 +22,8 @@ class Gpu:
     uuid: str
     """As CUDA_VISIBLE_DEVICES takes it."""
     target: Target
+    ordinal: int = 0
+    """Its place among the GPUs that the process can see, usable or not."""
 
 
 def probe_gpus() -> tuple[Gpu, ...]:
@@ -52,7 +54,9 @@ def _ask_child(_visible: str | None) -> tuple[Gpu, ...] | str:
         return f"the driver gave no answer in {_PROBE_SECONDS} s."
     if done.returncode:
         return done.stderr.strip().rpartition("\n")[2]
-    gpus = tuple(Gpu(uuid, Target.from_json(target)) for uuid, target in json.loads(done.stdout))
+    gpus = tuple(
+        Gpu(uuid, Target.from_json(target), number) for uuid, target, number in json.loads(done.stdout)
+    )
     return gpus or "the driver lists none."
 
 
@@ -67,14 +71,36 @@ def _described(device: Any) -> tuple[str, dict[str, Any]]:
         shared_bytes=driver.attribute(device, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         resident_threads=driver.attribute(device, "MAX_THREADS_PER_MULTIPROCESSOR"),
     )
-    uuid = "-".join(("GPU", digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
+    prefix = "MIG" if " MIG " in name else "GPU"
+    uuid = "-".join((prefix, digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
     return uuid, target.as_json()
+
+
+def _require_recent_driver() -> None:
+    found, needed = driver.call("cuDriverGetVersion"), driver.api().CUDA_VERSION // 1000
+    if found // 1000 < needed:
+        raise Error(
+            f"its driver supports CUDA {found // 1000}.{found % 1000 // 10}, and kernels are compiled by "
+            f"CUDA {needed}. Upgrade the driver, or install the cuda-bindings and NVRTC of its release."
+        )
+
+
+def _usable() -> list[tuple[str, dict[str, Any], int]]:
+    usable, refusals = [], []
+    for number in range(driver.call("cuDeviceGetCount")):
+        try:
+            usable.append((*_described(driver.call("cuDeviceGet", number)), number))
+        except Error as error:  # one old card must not hide the others
+            refusals.append(error)
+    if refusals and not usable:
+        raise refusals[0]
+    return usable
 
 
 def main() -> None:
     try:
+        _require_recent_driver()
         driver.call("cuInit", 0)
-        count = driver.call("cuDeviceGetCount")
-        print(json.dumps([_described(driver.call("cuDeviceGet", number)) for number in range(count)]))
+        print(json.dumps(_usable()))
     except Error as error:
         sys.exit(str(error))

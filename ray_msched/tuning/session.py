@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import os
 import random
-import signal
 import sys
-import tempfile
-import threading
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +18,7 @@ from ray_msched.database import Database
 from ray_msched.errors import Error, NotTuned
 from ray_msched.ir import ComputeDAG
 from ray_msched.runtime import Problem, check_reference, device_lock, race
+from ray_msched.runtime.toolchain.scratch import clear_abandoned, scratch_folder
 from ray_msched.search import (
     GradientBased,
     LocalWorkers,
@@ -39,6 +37,7 @@ from ray_msched.tuning.kernels import as_dag
 from ray_msched.tuning.options import DEFAULT_DB, OPTIONS, Options, Part, require_positive
 from ray_msched.tuning.parts import make_part, make_parts
 from ray_msched.tuning.result import Race, TuneResult
+from ray_msched.tuning.signals import unwinding_on_signals
 from ray_msched.tuning.tasks import make_tasks, space_parts
 
 TASK_SCHEDULERS: dict[str, type] = {"gradient": GradientBased, "round-robin": RoundRobin}
@@ -159,7 +158,10 @@ def run_session(
     for spec in specs:
         check_target(spec, options.threads)
     with ExitStack() as stack:
-        stack.enter_context(_caller_undisturbed())
+        stack.enter_context(unwinding_on_signals())
+        stack.callback(random.setstate, random.getstate())
+        clear_abandoned()
+        stack.callback(clear_abandoned)  # the folders of the builds that were cut short
         tasks: list[Task] = []
         travelling: list[Any] = []
         if runs_on_this_machine(options.address):  # then all bad input can be found before Ray starts
@@ -167,7 +169,7 @@ def run_session(
                 tasks = tasks_on(here, 0.0)
         else:
             travelling = [parts["builder"], parts["runner"], *space_parts(options)]
-        path = options.db or Path(stack.enter_context(tempfile.TemporaryDirectory()), DEFAULT_DB)
+        path = options.db or Path(stack.enter_context(scratch_folder()), DEFAULT_DB)
         database = stack.enter_context(Database(path))
         if options.progress:
             from ray_msched.tuning.progress import show_progress
@@ -195,26 +197,6 @@ def _warn_of_failing_parts(tasks: Sequence[Task]) -> None:
         if outcome == "raised" and name != "replay":
             advice = "`ray-msched space` shows each part's error."
             warnings.warn(f"{name} raised on {count} candidates. {advice}", stacklevel=1)
-
-
-@contextmanager
-def _caller_undisturbed() -> Iterator[None]:
-    """Also makes SIGTERM unwind as Ctrl-C does, unless the caller handles it."""
-    is_ours = threading.current_thread() is threading.main_thread()
-    is_ours = is_ours and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    state = random.getstate()
-    if is_ours:
-        signal.signal(signal.SIGTERM, _exit)
-    try:
-        yield
-    finally:
-        random.setstate(state)
-        if is_ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-
-def _exit(number: int, _: object) -> None:
-    raise SystemExit(128 + number)
 
 
 def _described(value: Any) -> Any:

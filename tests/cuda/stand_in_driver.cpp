@@ -24,7 +24,7 @@ static thread_local int contexts;
 static Work queue;
 static CUgraph capture;
 static float milliseconds;
-extern "C" { CUstream last_stream; }
+extern "C" { CUstream last_stream; int synchronisations; }
 
 #define IN_CONTEXT(...) { \
   if (!contexts) return CUDA_ERROR_INVALID_CONTEXT; \
@@ -33,30 +33,31 @@ extern "C" { CUstream last_stream; }
 static void finish() { for (auto &work : queue) work(); queue.clear(); }
 static void enqueue(std::function<void()> work) { (capture ? capture->work : queue).push_back(work); }
 
-/* STAND_IN_GPUS has a letter for each: H for a Hopper, and A for an Ampere. */
+/* STAND_IN_GPUS has a letter for each: H for a Hopper, A for an Ampere, M for a part of one, and V for a Volta. */
 static std::vector<int> visible() {
   const char *kinds = getenv("STAND_IN_GPUS"), *chosen = getenv("CUDA_VISIBLE_DEVICES");
   std::vector<int> all;
   for (int i = 0; i < (int)strlen(kinds ? kinds : "H"); i++) all.push_back(i);
   if (!chosen) return all;
-  if (!strncmp(chosen, "GPU-", 4)) return {chosen[5] - '0'};
+  if (!strncmp(chosen, "GPU-", 4) || !strncmp(chosen, "MIG-", 4)) return {chosen[5] - '0'};
   std::vector<int> some;
   for (; *chosen; chosen++) if (*chosen != ',') some.push_back(*chosen - '0');
   return some;
 }
-static bool is_hopper(CUdevice device) { return !getenv("STAND_IN_GPUS") || getenv("STAND_IN_GPUS")[device] == 'H'; }
+static char kind_of(CUdevice device) { return getenv("STAND_IN_GPUS") ? getenv("STAND_IN_GPUS")[device] : 'H'; }
 
 CUresult cuInit(unsigned) { return visible().empty() ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS; }
-CUresult cuDriverGetVersion(int *version) { return *version = CUDA_VERSION, CUDA_SUCCESS; }
+CUresult cuDriverGetVersion(int *version) { return *version = getenv("STAND_IN_OLD") ? 12040 : CUDA_VERSION, CUDA_SUCCESS; }
 CUresult cuDeviceGetCount(int *count) { return *count = visible().size(), CUDA_SUCCESS; }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { return *device = visible().at(ordinal), CUDA_SUCCESS; }
 CUresult cuDeviceGetName(char *name, int, CUdevice device) {
-  return strcpy(name, is_hopper(device) ? "Stand-in Hopper" : "Stand-in Ampere"), CUDA_SUCCESS;
+  const char *ampere = kind_of(device) == 'M' ? "Stand-in Ampere MIG 1g.5gb" : "Stand-in Ampere";
+  return strcpy(name, kind_of(device) == 'H' ? "Stand-in Hopper" : ampere), CUDA_SUCCESS;
 }
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) { return *uuid = {{(char)device, 0, -1}}, CUDA_SUCCESS; }
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
   const std::map<int, int> values = {
-      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, is_hopper(device) ? 9 : 8},
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, kind_of(device) == 'H' ? 9 : kind_of(device) == 'V' ? 7 : 8},
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
       {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 1 << 20},
       {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 4},
@@ -67,7 +68,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) { return *context = (CUcontext)&turn, CUDA_SUCCESS; }
 CUresult cuCtxPushCurrent(CUcontext context) { return contexts += context == (CUcontext)&turn, CUDA_SUCCESS; }
 CUresult cuCtxPopCurrent(CUcontext *) IN_CONTEXT(contexts--)
-CUresult cuCtxSynchronize() IN_CONTEXT(if (capture) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED; finish())
+CUresult cuCtxSynchronize() IN_CONTEXT(synchronisations++; if (capture) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED; finish())
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) IN_CONTEXT(
   if (!size || posix_memalign((void **)address, 256, size)) return CUDA_ERROR_INVALID_VALUE)

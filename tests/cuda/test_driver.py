@@ -51,6 +51,37 @@ def test_a_driver_without_a_gpu_says_so(stand_in_driver):
     assert done.returncode == 2 and "CUDA_ERROR_NO_DEVICE" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("machine", "answer"),
+    [
+        ({"STAND_IN_GPUS": "VHM"}, "[('GPU', 'sm_90', 1), ('MIG', 'sm_80', 2)]"),
+        ({"STAND_IN_GPUS": "V"}, "architecture 'sm_70'"),
+        (
+            {"STAND_IN_OLD": "1"},
+            "its driver supports CUDA 12.4, and kernels are compiled by CUDA 13. Upgrade",
+        ),
+    ],
+)
+def test_old_cards_old_drivers_and_parts_of_a_card(stand_in_driver, machine, answer):
+    script = "from ray_msched.target import probe_gpus as f\n"
+    script += "print([(gpu.uuid[:3], gpu.target.isa, gpu.ordinal) for gpu in f()])"
+    done = python("-c", script, environment=stand_in_driver | machine)
+    assert answer in done.stdout + done.stderr
+
+
+def test_a_finaliser_leaves_the_driver_alone_until_the_next_allocation(stand_in_driver):
+    script = """
+import ctypes
+from ray_msched.runtime.call.cuda.device import Memory, device_at
+count, device = ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "synchronisations"), device_at(0)
+with device.current():
+    for _ in range(2):
+        Memory(device, 8)
+        print(count.value)
+"""
+    assert python("-c", script, environment=stand_in_driver).stdout.split() == ["0", "1"]
+
+
 class Witness:
     """A stand-in runner, which notes where and when it ran."""
 

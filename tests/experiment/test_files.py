@@ -9,6 +9,7 @@ import pytest
 import ray_msched as ms
 from ray_msched.experiment.bundle import unpack_bundle, write_bundle
 from ray_msched.experiment.plan import read_plan
+from ray_msched.experiment.shapes import read_shapes
 from ray_msched.operators import SUITE
 
 ROOT = Path(__file__).parents[2]
@@ -195,3 +196,31 @@ def test_submitting_checks_before_it_connects(cli, tmp_path):
     (tmp_path / "cluster.yaml").touch()
     assert "The cluster will have no" in cli("submit", "cluster.yaml", "e.toml")[2]
     assert "copies only the script" in cli("head", "gone.toml")[2]
+
+
+def shapes_of(tmp_path, table, default=None):
+    (tmp_path / "t.csv").write_text(table)
+    return [dag.name for dag, _ in read_shapes(tmp_path / "t.csv", default)]
+
+
+def test_every_table_of_a_file_is_read_and_a_note_may_span_lines(tmp_path):
+    table = 'workload,m,n\nsoftmax,2,3\n\nworkload,m,n,k,note\nmatmul,4,5,6,"one, two\nthree"\n'
+    assert shapes_of(tmp_path, table) == ["softmax:m=2,n=3", "matmul:m=4,n=5,k=6"]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("layer,m,n\n#1,2,3\n#2,4,5\nlast,6,7\n", "line 2: '#1' could be a label"),
+        ('m,n,note\n2,3,ok\n4,5,"wide\n6,7,narrow\n', "line 3: a quote opens"),
+        ('m,n,note\n4,5,"wide\n6,7,narrow"\n8,9,\n', "line 2: a quote opens"),
+        ("layer,weight,m,n\na,2,3,4\nAll,2,,\n", "line 3: it gives no workload or shape"),
+        ("layer,m,n\na,3,4\nb,5,6\nTotal,8,10\n", "line 4: .* a total"),
+        ("m,n\n2.000,1.000\n", "line 2: m is '2.000', which reads two ways"),
+        ('workload\n"matmul:m=2.000,n=1.000"\n', "line 2: .*2.000"),
+        ("2,3\nm,n\n4,5\n", "line 1: .* no header above"),
+    ],
+)
+def test_a_table_that_could_be_misread_is_refused(tmp_path, table, message):
+    with pytest.raises(ms.Error, match=message):
+        shapes_of(tmp_path, table, "matmul")

@@ -9,20 +9,21 @@ from random import Random
 from unittest import mock
 
 from ray_msched import Error
-from ray_msched.codegen import generate
+from ray_msched.codegen import generate, long_sums
 from ray_msched.codegen.c import sharing
 from ray_msched.ir.reference import expect
 from ray_msched.schedule import Schedule, Trace
 from ray_msched.schedule.instruction import KINDS
 from ray_msched.target import Target, probe_cpu, resolve_target
 from tests.cuda.emulation import ORDERS, Emulation
-from tests.fuzz.dags import random_case
+from tests.fuzz.dags import exact_reduction, random_case
 from tests.fuzz.schedules import GPU_KINDS, from_primitives, from_space
 from tests.fuzz.standalone import Executable, Failure, Toolchain
 
 BATCH = 12
+PROGRAMS_IN_CI = 108
 _PER_DAG = 3  # programs that share a DAG and its reference; the last comes from the default space
-_USUAL_SOURCE_BYTES = 7000  # most longer programs are drawn again, since they would take nearly all the time
+_USUAL_SOURCE_BYTES = 8000  # most longer programs are drawn again, since they would take nearly all the time
 _X86 = ("x86-64-v3", "x86-64-v2", "x86-64-v3", "x86-64", "x86-64-v4")
 
 
@@ -47,21 +48,22 @@ class Case:
 
     def prepare(self, references):
         family = self.seed // _PER_DAG
+        is_tiled = family % 4 == 1
         if family not in references:
-            dag, inputs = random_case(Random(family))
+            dag, inputs = (exact_reduction if is_tiled else random_case)(Random(family))
             references[family] = dag, inputs, _expected(dag, inputs)
         self.dag, self.inputs, self.expected = references[family]
         rng = Random(f"schedule {self.seed}")
         is_gpu, threads = self.isa.startswith("sm_"), rng.randint(1, 3)
         self.target = resolve_target(f"cuda:{self.isa}") if is_gpu else Target(isa=self.isa, threads=threads)
         self.runs = ORDERS if is_gpu else (threads,)
-        is_sampled = self.seed % _PER_DAG == _PER_DAG - 1
-        allowed = _USUAL_SOURCE_BYTES * (6 if rng.random() < (0.25 if is_sampled else 0.04) else 1)
+        is_sampled = self.seed % _PER_DAG == _PER_DAG - 1 and not is_tiled
+        allowed = _USUAL_SOURCE_BYTES * (6 if rng.random() < (0.25 if is_sampled else 0.04) else 1 + is_tiled)
         for attempt in count():
             self.sch = (
                 from_space(self.dag, self.target, rng)
                 if is_sampled
-                else from_primitives(self.dag, rng, is_gpu)
+                else from_primitives(self.dag, rng, is_gpu, is_tiled)
             )
             self.program = self.generated(self.sch)
             if len(self.program.source) < allowed * 1.5**attempt:
@@ -70,9 +72,13 @@ class Case:
             raise Failure("its trace replays to another source")
 
     def generated(self, sch):
-        """These programs are too short for threads to take each other's jobs, so half are made to."""
-        least = sharing._LEAST_OPERATIONS_PER_THREAD * (self.seed % 2)
-        with mock.patch.object(sharing, "_LEAST_OPERATIONS_PER_THREAD", least):
+        """These programs are too short to be shared in pieces or summed in blocks, so half are made to."""
+        if self.seed % 2:
+            return generate(sch, self.target)
+        with (
+            mock.patch.object(sharing, "_LEAST_OPERATIONS_PER_THREAD", 0),
+            mock.patch.multiple(long_sums, BLOCK=2, BLOCK_OF_A_PRODUCT=5),
+        ):
             return generate(sch, self.target)
 
     def check(self, executable, number):
@@ -105,7 +111,7 @@ def run_campaign(seed, programs, isa=None, compiler=None, sanitize=False):
     is_gpu = (isa or "").startswith("sm_")
     # Random steps never lay out a matrix fragment, so tensorize has tests of its own.
     report = Report(set(KINDS) - ({"tensorize"} if is_gpu else GPU_KINDS))
-    turns = [Toolchain(isa, compiler, sanitize)] if isa else _present_toolchains(compiler, sanitize)
+    turns = [Toolchain(isa, compiler, sanitize)] if isa else present_toolchains(compiler, sanitize)
     for start in range(seed, seed + programs, BATCH):
         toolchain = turns[start // BATCH % len(turns)]
         cases, references = [], {}
@@ -119,18 +125,18 @@ def run_campaign(seed, programs, isa=None, compiler=None, sanitize=False):
                 continue
             report.uses.update(step.kind for step in case.sch.trace.simplified().instructions)
             cases.append(case)
-        _run_batch(cases, toolchain, report)
+        run_batch(cases, toolchain, report)
     return report
 
 
-def _present_toolchains(compiler, sanitize):
+def present_toolchains(compiler=None, sanitize=False):
     """This processor's own set stands in for one whose tools are absent."""
     own = Toolchain(probe_cpu().isa, compiler, sanitize)
     wanted = [Toolchain(isa, compiler, sanitize) for isa in _X86] if own.architecture == "x86_64" else [own]
     return [each if all(tool.is_present for tool in each.tools()) else own for each in wanted]
 
 
-def _run_batch(cases, toolchain, report):
+def run_batch(cases, toolchain, report):
     if not cases:
         return
     try:
@@ -149,8 +155,8 @@ def _run_batch(cases, toolchain, report):
         if len(cases) == 1:
             report.failures.append(cases[0].describe(error))
         else:
-            _run_batch(cases[: len(cases) // 2], toolchain, report)
-            _run_batch(cases[len(cases) // 2 :], toolchain, report)
+            run_batch(cases[: len(cases) // 2], toolchain, report)
+            run_batch(cases[len(cases) // 2 :], toolchain, report)
 
 
 def _expected(dag, inputs):

@@ -43,6 +43,22 @@ def random_case(rng):
     return ms.ComputeDAG(list(builder.inputs), outputs), list(builder.inputs.values())
 
 
+def exact_reduction(rng):
+    """A long one over small whole numbers, in which every lost or repeated term shows."""
+    builder = _Builder(rng)
+    builder.is_plain, builder.dtype = True, rng.choice(("float32", "float32", "float32", "int32"))
+    shape = [rng.randint(2, 21) for _ in range(rng.randint(1, 2))]
+    axes = [ms.reduce_axis(rng.randint(2, most)) for most in (5, 60)[-rng.randint(1, 2) :]]
+
+    def body(*i):
+        reads = [[*rng.sample(i, rng.randint(0, len(i))), *axes] for _ in range(2)]
+        first, second = (builder.new_input([axis.extent for axis in each])[each] for each in reads)
+        return builder.reduced(first * second + 1, axes)
+
+    output = ms.compute(shape, body)
+    return ms.ComputeDAG(list(builder.inputs), [output]), list(builder.inputs.values())
+
+
 def _named_workload(rng):
     """A small one of the kinds that get register tiles, packing and row fusion."""
     m, n, k = rng.choices(_EXTENTS[:-1], k=3)

@@ -26,9 +26,9 @@ def from_space(dag, target, rng):
     return sch
 
 
-def from_primitives(dag, rng, is_gpu=False):
+def from_primitives(dag, rng, is_gpu=False, is_tiled=False):
     while True:
-        sch = (_GpuWalk if is_gpu else _Walk)(dag, rng).run()
+        sch = (_GpuWalk if is_gpu else _TilingWalk if is_tiled else _Walk)(dag, rng).run()
         state = sch.state
         work = max(
             (prod(each.extent for each in state.outer_loops(s) + s.loops) for s in state.stages), default=0
@@ -61,6 +61,7 @@ class _Walk:
             (self.rewrite_layout, 0.25),
             (self.cache_write, 0.15),
             (self.cache_read, 0.25),
+            (self.register_tile, 0.2),
             (self.fuse, 0.2),
             (self.split, 0.6),
             (self.split, 0.4),
@@ -98,7 +99,7 @@ class _Walk:
         try:
             step(self.sch.get_stage(stage))
         except IllegalStep as refusal:
-            if self.snapshot() != before:
+            if self.snapshot() != before and step != self.register_tile:  # which is several steps
                 raise Failure(f"a refused step changed the schedule: {refusal}") from None
 
     def snapshot(self):
@@ -143,6 +144,29 @@ class _Walk:
             sch.reorder(*sch.sample_order([loop for loop in loops if rng.random() < 0.85]))
         else:  # a register tile: some spatial loops inside the reduction loops
             sch.reorder(*sorted(loops, key=lambda x: 1 if sch.get(x).is_reduction else rng.choice((0, 2))))
+
+    def register_tile(self, stage):
+        """Separate steps seldom make one, least of all one that is resumed under an outer reduction loop."""
+        rng, sch = self.rng, self.sch
+        every = sch.get_loops(stage)
+        loops = [loop for loop in every if sch.get(loop).extent > 1]
+        if not any(sch.get(loop).is_reduction for loop in loops):
+            return
+        outer, inner = [], []
+        for loop in loops:
+            pieces = sch.split(loop, [None, rng.randint(2, max(2, min(sch.get(loop).extent - 1, 21)))])
+            outer.append(pieces[0])
+            inner.append(pieces[1])
+        lanes = inner.pop(rng.choice((-1, rng.randrange(len(inner)))))
+        steps = [loop for loop in inner if sch.get(loop).is_reduction]
+        rows = [loop for loop in inner if loop not in steps]
+        rng.shuffle(outer)
+        units = [loop for loop in every if loop not in loops]
+        unrolled = rows[-1:] if rows and sch.get(rows[-1]).extent <= 6 else []
+        sch.reorder(*units, *outer, *(row for row in rows if row not in unrolled), *steps, *unrolled, lanes)
+        for loop in unrolled:
+            sch.unroll(loop)
+        sch.vectorize(lanes)
 
     def parallel(self, stage):
         self.sch.parallel(self.likely(stage, 0))
@@ -225,6 +249,12 @@ class _Walk:
         self.sch.set_scope(stage, self.scope())
 
 
+class _TilingWalk(_Walk):
+    def __init__(self, dag, rng):
+        super().__init__(dag, rng)
+        self.plan = ((self.register_tile, 1), (self.decompose_reduction, 0.2), (self.parallel, 0.3))
+
+
 class _GpuWalk(_Walk):
     def __init__(self, dag, rng):
         super().__init__(dag, rng)
@@ -235,7 +265,8 @@ class _GpuWalk(_Walk):
             (self.bind_lanes, 0.5),
             (self.pipeline, 0.7),
         ]
-        self.plan = ((self.set_scope, 0.7), *self.plan[:marks], *binds, *self.plan[marks:])
+        plan = ((self.set_scope, 0.7), *self.plan[:marks], *binds, *self.plan[marks:])
+        self.plan = [(step, chance) for step, chance in plan if step != self.register_tile]
 
     def scope(self):
         return self.rng.choice(("shared", "shared", "shared", "register"))

@@ -9,7 +9,7 @@ from tests.fuzz.campaign import run_campaign
 
 
 def test_random_programs_are_right_and_use_every_primitive():
-    report = run_campaign(seed=0, programs=96)
+    report = run_campaign(seed=0, programs=campaign.PROGRAMS_IN_CI)
     assert not report.failures, "\n\n".join(report.failures)
     assert not report.unused
 

@@ -67,36 +67,27 @@ def test_a_script_tunes_twice_on_loopback_and_is_left_as_it_was(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+    ("number", "status"),
+    [(signal.SIGINT, 130), (signal.SIGHUP, 129), (signal.SIGTERM, 143), (signal.SIGKILL, -9)],
 )
-def test_a_signal_keeps_what_was_reported_and_leaves_no_process(tmp_path, number, status):
-    command = [
-        sys.executable,
-        "-m",
-        "ray_msched",
-        "tune",
-        SPEC,
-        "--trials",
-        "9999",
-        "--cost-model",
-        "analytic",
-    ]
+def test_a_signal_keeps_what_was_reported_and_leaves_nothing_behind(tmp_path, number, status):
+    command = [sys.executable, *f"-m ray_msched tune {SPEC} --trials 9999 --cost-model analytic".split()]
+    (temporary := tmp_path / "tmp").mkdir()
+    environment = os.environ | ENVIRONMENT | {"TMPDIR": str(temporary), "RAY_MSCHED_CACHE": str(tmp_path)}
     with subprocess.Popen(
-        command,
-        cwd=tmp_path,
-        env=os.environ | ENVIRONMENT,
-        stderr=subprocess.PIPE,
-        text=True,
-        process_group=0,
+        command, cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True, process_group=0
     ) as driver:
         assert " trial" in driver.stderr.readline()
         family = psutil.Process(driver.pid).children(recursive=True)
-        if number == signal.SIGINT:
-            os.killpg(driver.pid, number)  # as a terminal does
+        if number in (signal.SIGINT, signal.SIGHUP):
+            for pause in (0.05, 0.05, 0):  # to the whole job, as from an impatient user's terminal
+                os.killpg(driver.pid, number)
+                time.sleep(pause)
         else:
             driver.send_signal(number)
-        assert "Traceback" not in driver.stderr.read()
+        assert [line for line in driver.stderr if " trial" not in line and "Interrupted." not in line] == []
         assert driver.wait() == status
+    assert number == signal.SIGKILL or not list(temporary.iterdir())
     deadline = time.monotonic() + 20
     while living := [process for process in family if is_alive(process)]:
         assert time.monotonic() < deadline, living
@@ -124,3 +115,17 @@ def test_json_is_alone_on_stdout_whatever_users_parts_print(tmp_path):
     assert (facts["trials"], facts["failed"]) == (2, 0)
     assert min(facts["best_seconds"], facts["gflops"], facts["wall_seconds"]) > 0
     assert "noise" in done.stderr
+
+
+def test_a_ray_that_cannot_start_is_one_sentence(tmp_path):
+    script = """
+import ray, sys
+from ray_msched.cli.app import main
+def refuse(**_): raise ValueError("Many lines.\\nNo port is free.")
+ray.init = refuse
+main(sys.argv[1:])
+"""
+    command = [sys.executable, "-c", script, "tune", SPEC, "--trials", "1"]
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | ENVIRONMENT, capture_output=True, text=True)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 2 and "failed to start (No port is free)" in line and "in-process" in line

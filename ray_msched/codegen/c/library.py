@@ -100,6 +100,8 @@ class Library:
         return Template(scalar.parameters, body, result)
 
     def _scalar_template(self, name: str, dtype: str) -> Template:
+        if name in templates.COMPARISONS:
+            return templates.COMPARISONS[name]
         if name == "narrow":
             return templates.NARROW_FLOAT64
         if name.endswith(HALVES):

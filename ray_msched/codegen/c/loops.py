@@ -10,7 +10,7 @@ from ray_msched.codegen.c.operations import Operand
 from ray_msched.codegen.c.stores import store_lines
 from ray_msched.codegen.memory import MemoryPlan
 from ray_msched.codegen.program import ALIGNMENT
-from ray_msched.codegen.statements import Allocate, Block, For, If, Store
+from ray_msched.codegen.statements import Allocate, Block, For, If, Store, walk
 from ray_msched.codegen.values import Buffer, Load
 from ray_msched.ir.index import Index
 from ray_msched.schedule.state import LoopKind
@@ -37,6 +37,13 @@ def _broadcasts_into_accumulator(store: Store) -> bool:
 
 def _steps_with_reduction(load: Load) -> bool:
     return any(loop.is_reduction for loop in load.index.domains)
+
+
+def _has_tests(allocate: Allocate) -> bool:
+    return any(
+        isinstance(each, If) or (isinstance(each, For) and bool(each.starts or each.stops))
+        for each in walk(allocate.body)
+    )
 
 
 class LoopPrinter:
@@ -96,7 +103,9 @@ class LoopPrinter:
     def _allocation(self, allocate: Allocate) -> list[str]:
         # The buffers that the plan puts in the workspace are parameters.
         local = [buffer for buffer in allocate.buffers if buffer not in self.plan.private]
-        return [*map(self._declaration, local), *self.block(allocate.body)]
+        arrays = [self.names.buffer(buffer) for buffer in local if not buffer.is_variable]
+        partly = [f"MS_PARTLY_FILLED({name});" for name in arrays] if arrays and _has_tests(allocate) else []
+        return [*map(self._declaration, local), *partly, *self.block(allocate.body)]
 
     def _declaration(self, buffer: Buffer) -> str:
         name, stored = self.names.buffer(buffer), stored_as(buffer.dtype)

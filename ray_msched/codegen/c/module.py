@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 from ray_msched.codegen.c import sharing
 from ray_msched.codegen.c.library import Library, scalar_type, stored_as
@@ -31,16 +30,13 @@ _PRELUDE = """\
 #define MS_SHUFFLE(mask, x, ...) __builtin_shuffle(x, (mask){__VA_ARGS__})
 #endif
 #define MS_RELOAD __asm__ volatile("" ::: "memory")
+#define MS_PARTLY_FILLED(array) __asm__("" : "=m"(array)) /* or a compiler warns that the rest may be read */
 
-/* Warnings that guess at a writer's slips. Each compiler lacks some, hence the first two lines. */
+/* These warn of style, and of no fault. Each compiler lacks some, hence the first two lines. */
 #pragma GCC diagnostic ignored "-Wpragmas"
 #pragma GCC diagnostic ignored "-Wunknown-warning-option"
 #pragma GCC diagnostic ignored "-Wbitwise-instead-of-logical"
-#pragma GCC diagnostic ignored "-Wbool-compare"
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #pragma GCC diagnostic ignored "-Wpsabi"
-#pragma GCC diagnostic ignored "-Wtautological-compare"
-#pragma GCC diagnostic ignored "-Wtype-limits"
 #pragma GCC diagnostic ignored "-Wunused-parameter" /* a read may be off in every lane */\
 """
 
@@ -54,10 +50,6 @@ def emit_c(lowered: Lowered, plan: MemoryPlan, threads: int) -> str:
 class _Module:
     def __init__(self, lowered: Lowered, plan: MemoryPlan, threads: int) -> None:
         self.lowered, self.plan, self.threads = lowered, plan, threads
-        stealing = (nest for nest in lowered.nests if sharing.is_worth_stealing(nest, threads))
-        self.cursors = {
-            nest.result: n for n, nest in zip(range(sharing.CURSORS_PER_THREAD), stealing, strict=False)
-        }
         self.library = Library()
         self.names = Names(lowered.arguments)
         self.functions: list[str] = []
@@ -66,9 +58,8 @@ class _Module:
         nests = self.lowered.nests
         self._entry("pack", [nest for nest in nests if nest.is_constant])
         self._entry("run", [nest for nest in nests if not nest.is_constant])
-        steals = bool(self.cursors)
-        call_type = sharing.call_type(len(self.lowered.arguments), self.threads, steals)
-        threading = [sharing.TEAM, sharing.STEALING * steals, call_type] * self.lowered.is_parallel
+        call_type = sharing.call_type(len(self.lowered.arguments), self.threads)
+        threading = [sharing.TEAM, call_type] * self.lowered.is_parallel
         sections = [_PRELUDE, *threading, self.library.source(), *self.functions]
         return "\n\n".join(section for section in sections if section) + "\n"
 
@@ -101,14 +92,11 @@ class _Module:
             "(void)args, (void)packed, (void)workspace;",
             "int status = 0;",
         ]
-        meetings = 0
-        for previous, nest in pairwise([None, *nests]):
-            assert nest is not None
-            if previous and (previous.parallel_extent or nest.parallel_extent):
-                meetings += 1
-                lines.append(f"ms_meet(&call->arrivals, {meetings} * threads);")
-            call = self._call(nest, "thread")
-            lines.append(call if nest.parallel_extent else f"if (thread == 0) {call}")
+        before = 0
+        for nest in nests:
+            loop = sharing.sharing_loop(nest, before, self.threads, is_last=nest is nests[-1])
+            lines.append(f"{loop} {self._call(nest, 'thread')}")
+            before += sharing.jobs_of(nest)
         lines.append("if (status) __atomic_store_n(&call->status, status, __ATOMIC_RELAXED);")
         self._define(f"static void {name}(void *context, int64_t thread, int64_t threads)", lines)
         return name
@@ -120,21 +108,16 @@ class _Module:
         ]
         parameters = [self._parameter(buffer, nest) for buffer in buffers]
         arguments = [self._address(buffer, thread) for buffer in buffers]
-        repeat = ""
-        if extent := nest.parallel_extent:
+        if nest.parallel_extent:
             parameters += ["int64_t begin", "int64_t end"]
-            if nest.result in self.cursors:
-                repeat = sharing.stealing_loop(extent, self.threads, self.cursors[nest.result]) + " "
-                arguments += ["jobs.begin", "jobs.end"]
-            else:
-                arguments += [f"{extent} * thread / threads", f"{extent} * (thread + 1) / threads"]
+            arguments += ["jobs.begin", "jobs.end"]
         if nest.checks_indices:
             parameters.append("int *restrict status")
             arguments.append("&status")
         name = self.names.fresh("ms_nest")
         body = LoopPrinter(self.library, self.names, self.plan).block(nest.body)
         self._define(f"static __attribute__((noinline)) void {name}({', '.join(parameters) or 'void'})", body)
-        return f"{repeat}{name}({', '.join(arguments)});"
+        return f"{name}({', '.join(arguments)});"
 
     def _parameter(self, buffer: Buffer, nest: Nest) -> str:
         is_written = buffer is nest.result or buffer in self.plan.private

@@ -10,9 +10,10 @@ import numpy as np
 
 from ray_msched.codegen.c.library import HALVES, Library, mask_of, stored_as, worked_as
 from ray_msched.ir import dtypes
+from ray_msched.ir.expr import SYMBOLS
+from ray_msched.ir.promotion import COMPARISONS
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
-_COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 _EXACT = ("neg", "abs", "maximum", "minimum", "floor", "round")
 
 
@@ -57,8 +58,8 @@ class Operations:
         if args[0].dtype == "bool":
             return self._logical(op, args)
         is_vector = any(arg.is_vector for arg in args)
-        if op in _COMPARISONS:
-            return self._compared(_COMPARISONS[op], args, is_vector)
+        if op in COMPARISONS:
+            return self._compared(op, args, is_vector)
         result = Operand(self._arithmetic(op, args, is_vector), dtype, is_vector)
         return result if op in _EXACT else self._rounded(result)
 
@@ -72,7 +73,7 @@ class Operations:
 
     def from_memory(self, text: str, dtype: str, is_vector: bool) -> Operand:
         if dtype == "bool":
-            return self._compared("!=", [Operand(text, "uint8", is_vector), literal(0, "uint8")], is_vector)
+            return self._compared("ne", [Operand(text, "uint8", is_vector), literal(0, "uint8")], is_vector)
         if dtype in HALVES:
             text = self._call(f"from_{dtype}", dtype, is_vector, text)
         return Operand(text, dtype, is_vector)
@@ -101,7 +102,7 @@ class Operations:
             return f"({text})" if is_float or is_vector else f"(({dtype}_t)({text}))"
         if is_vector and op in ("maximum", "minimum") and constant is not None and not isnan(constant):
             # A NaN fails the comparison, and so passes through.
-            beyond = self._compared("<" if op == "maximum" else ">", args, True)
+            beyond = self._compared("lt" if op == "maximum" else "gt", args, True)
             return self._where(beyond, args[1], args[0]).text
         if is_vector and op in ("shl", "shr") and constant in range(8 * dtypes.itemsize(dtype)):
             if op == "shr":
@@ -110,12 +111,12 @@ class Operations:
             return f"(({self.type_of(args[0])})(({unsigned}){args[0].text} << {constant}))"
         return self._call(op, dtype, is_vector, *((self.widened(a) if is_vector else a).text for a in args))
 
-    def _compared(self, symbol: str, args: Sequence[Operand], is_vector: bool) -> Operand:
+    def _compared(self, op: str, args: Sequence[Operand], is_vector: bool) -> Operand:
         if not is_vector:
-            return Operand(f"({args[0].text} {symbol} {args[1].text})", "bool")
+            return Operand(self._call(op, args[0].dtype, False, args[0].text, args[1].text), "bool")
         first, second = map(self.widened, args)
         mask = mask_of(first.dtype)
-        text = f"(({self.library.type(mask, self.width)})({first.text} {symbol} {second.text}))"
+        text = f"(({self.library.type(mask, self.width)})({first.text} {SYMBOLS[op]} {second.text}))"
         return Operand(text, "bool", True, mask)
 
     def _logical(self, op: str, args: Sequence[Operand]) -> Operand:
@@ -147,7 +148,7 @@ class Operations:
             return operand
         is_vector = operand.is_vector
         if dtype == "bool":
-            return self._compared("!=", [operand, literal(0, operand.dtype)], is_vector)
+            return self._compared("ne", [operand, literal(0, operand.dtype)], is_vector)
         text, source = operand.text, worked_as(operand.dtype)
         if source == "bool" and is_vector:
             text = f"(-{text})"

@@ -1,16 +1,16 @@
 """How a kernel's threads start, meet, and share the iterations of a parallel loop.
 
-Each starts on a range of its own, so its data stays in its cache from call to call. When it is done it
-takes what its neighbours have left, so that a slow or busy core does not hold the others up.
+Each starts on a range of its own, so its data stays in its cache from call to call. When it is done it takes
+what the others have left. A nest ends when its iterations are done, whoever did them, so a thread that has no
+core holds nobody up, and one that comes late joins in.
 """
 
 from __future__ import annotations
 
 from ray_msched.codegen.lower import Nest
 
-CURSORS_PER_THREAD = 8  # one cache line, with a cursor for each loop that is shared this way
 _PIECES_PER_THREAD = 16
-_LEAST_OPERATIONS_PER_THREAD = 100_000  # a few microseconds: in less, the cursors cost more than they save
+_LEAST_OPERATIONS_PER_THREAD = 100_000  # a few microseconds: in less, pieces cost more than they save
 
 TEAM = """\
 typedef void ms_task(void *context, int64_t thread, int64_t threads);
@@ -30,49 +30,58 @@ static void ms_openmp(ms_task *task, void *context, int threads) {
 #endif
 }
 
-/* A barrier: it returns once there have been that many arrivals. */
-MS_HELPER void ms_meet(int64_t *arrivals, int64_t awaited) {
+/* Counts iterations through all the nests of a call, so it never needs a reset. */
+typedef struct { int64_t count __attribute__((aligned(64))); } ms_counter;
+typedef struct { int64_t before, count, piece, reach, visited, begin, end, done; } ms_jobs;
+
+/* Claims more iterations, from as many ranges as are in reach. With none left, waits for the nest's end. */
+static inline int ms_take(ms_jobs *jobs, ms_counter *taken, ms_counter *done, int64_t thread, int64_t threads,
+                          int waits) {
+  for (uint32_t turn = 1;; turn++) {
+    for (; jobs->visited < threads && jobs->visited < jobs->reach; jobs->visited++) {
+      const int64_t owner = thread + jobs->visited - (thread + jobs->visited < threads ? 0 : threads);
+      const int64_t first = jobs->count * owner / threads, last = jobs->count * (owner + 1) / threads;
+      int64_t seen = __atomic_load_n(&taken[owner].count, __ATOMIC_RELAXED);
+      while ((jobs->begin = seen - jobs->before > first ? seen - jobs->before : first) < last) {
+        jobs->end = jobs->begin + jobs->piece < last ? jobs->begin + jobs->piece : last;
+        if (__atomic_compare_exchange_n(&taken[owner].count, &seen, jobs->before + jobs->end, 0,
+                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+          return jobs->done += jobs->end - jobs->begin, 1;
+      }
+    }
+    if (jobs->done) __atomic_fetch_add(&done->count, jobs->done, __ATOMIC_RELEASE), jobs->done = 0;
+    if (!waits || __atomic_load_n(&done->count, __ATOMIC_ACQUIRE) >= jobs->before + jobs->count) return 0;
+    if (turn == 2048) jobs->reach = threads; /* after about a microsecond, a thread counts as absent */
 #ifdef _OPENMP
-  __atomic_fetch_add(arrivals, 1, __ATOMIC_RELEASE);
-  for (uint32_t turn = 1; __atomic_load_n(arrivals, __ATOMIC_ACQUIRE) < awaited; turn++)
-    if (turn % 32768 == 0) sched_yield();
+    if (turn % 262144 == 0) sched_yield();
 #endif
+  }
 }"""
 
-STEALING = f"""\
-typedef int64_t ms_cursors[{CURSORS_PER_THREAD}];
-typedef struct {{ int64_t count, piece, cursor, visited, begin, end; }} ms_jobs;
 
-static inline int ms_take(ms_jobs *jobs, ms_cursors *taken, int64_t thread, int64_t threads) {{
-  for (; jobs->visited < threads && jobs->visited < 4; jobs->visited++) {{
-    const int64_t owner = (thread + jobs->visited) % threads, last = jobs->count * (owner + 1) / threads;
-    const int64_t done = __atomic_fetch_add(&taken[owner][jobs->cursor], jobs->piece, __ATOMIC_RELAXED);
-    jobs->begin = jobs->count * owner / threads + done;
-    jobs->end = jobs->begin + jobs->piece < last ? jobs->begin + jobs->piece : last;
-    if (jobs->begin < last) return 1;
-  }}
-  return 0;
-}}"""
-
-
-def is_worth_stealing(nest: Nest, threads: int) -> bool:
-    jobs = nest.parallel_extent or 0
-    return jobs > 2 * threads and nest.operations >= _LEAST_OPERATIONS_PER_THREAD * threads
-
-
-def call_type(arguments: int, threads: int, steals: bool) -> str:
-    """What the threads of one call share. Each counter has a cache line of its own.
+def call_type(arguments: int, threads: int) -> str:
+    """What the threads of one call share.
 
     It holds the arguments themselves, since each pointer followed into the caller's cache is a wait.
     """
-    fields = ["int status;", f"void *packed, *workspace, *args[{arguments}];"]
-    counters = ["int64_t arrivals", *[f"ms_cursors taken[{threads}]"] * steals]
-    fields += (f"{counter} __attribute__((aligned(64)));" for counter in counters)
+    fields = [
+        "int status;",
+        f"void *packed, *workspace, *args[{arguments}];",
+        f"ms_counter done, taken[{threads}];",
+    ]
     return "\n".join(["typedef struct {", *(f"  {field}" for field in fields), "} ms_call;"])
 
 
-def stealing_loop(jobs: int, threads: int, cursor: int) -> str:
-    """The head of a loop whose body runs `jobs.begin` to `jobs.end`."""
-    piece = max(1, jobs // (_PIECES_PER_THREAD * threads))
-    start = f"{{{jobs}, {piece}, {cursor}, 0, 0, 0}}"
-    return f"for (ms_jobs jobs = {start}; ms_take(&jobs, call->taken, thread, threads);)"
+def jobs_of(nest: Nest) -> int:
+    return nest.parallel_extent or 1
+
+
+def sharing_loop(nest: Nest, before: int, threads: int, is_last: bool) -> str:
+    """The head of a loop whose body runs `jobs.begin` to `jobs.end`, after nests of `before` jobs in all."""
+    jobs = jobs_of(nest)
+    is_long = jobs > 2 * threads and nest.operations >= _LEAST_OPERATIONS_PER_THREAD * threads
+    piece, reach = (max(1, jobs // (_PIECES_PER_THREAD * threads)), 4) if is_long else (jobs, 1)
+    # A serial nest is the first thread's, whose range is all of it if there seem to be no others.
+    place = "thread, threads" if nest.parallel_extent else "0, thread == 0"
+    take = f"ms_take(&jobs, call->taken, &call->done, {place}, {'thread == 0' if is_last else 1})"
+    return f"for (ms_jobs jobs = {{{before}, {jobs}, {piece}, {reach}, 0, 0, 0, 0}}; {take};)"

@@ -25,6 +25,12 @@ def _binary(body: str) -> Template:
     return Template("$T a, $T b", body)
 
 
+# As calls, so that a compiler does not warn of a user's `x == x`, and may still warn of our own tests.
+COMPARISONS = {
+    name: Template("$T a, $T b", f"return a {symbol} b;", "int")
+    for name, symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items()
+}
+
 # NumPy's results, where C's differ or are undefined. `$F` is the suffix of a maths builtin.
 SCALAR_FLOAT = {
     **{name: _unary(f"return __builtin_{name}$F(x);") for name in ("floor", *MATHS)},

@@ -17,6 +17,7 @@ from ray_msched.target.gpu_kinds import WARP
 
 class GpuNestBuilder(NestBuilder):
     most_accumulators = MAX_ACCUMULATORS
+    cuts_long_sums = False  # blocks and threads cut them already, and most GPUs are slow in float64
 
     def __init__(self, buffers: Buffers, stage: Stage, grid: Grid) -> None:
         super().__init__(buffers, stage, grid.target)

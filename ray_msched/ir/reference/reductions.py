@@ -20,6 +20,8 @@ from ray_msched.ir.reference.estimate import (
 )
 from ray_msched.ir.reference.operations import unwrapped
 
+LONGEST_CHAIN = 1024  # a float32 sum of any length may err only as much as one of this many terms
+
 
 class PartialSum(NamedTuple):
     """Some of a sum's terms. An integer sum's `magnitude` is its value without wrap-around."""
@@ -45,6 +47,7 @@ class PartialSum(NamedTuple):
             error = unwrapped(self.magnitude, self.error, dtype) if self.error.any() else None
             return Estimate(self.total.astype(numpy_dtype(dtype)), error, self.fault)
         limits, size = precision(dtype), self.magnitude + self.error
+        roundings = min(roundings, LONGEST_CHAIN) if dtype == "float32" else roundings
         exact = self.whole & (self.error == 0) & (size <= limits.exact_up_to)
         if dtype == "float64":  # 2**53 may be what the reference made of 2**53 + 1
             exact = exact & (size < limits.exact_up_to)

@@ -40,7 +40,8 @@ def write(
         "constants": sorted(constants),
         "program": fields,
     }
-    partial = Path(path).parent / f".{uuid.uuid4().hex}.partial"
+    path = Path(path).expanduser()
+    partial = path.parent / f".{uuid.uuid4().hex}.partial"
     try:
         with zipfile.ZipFile(partial, "x") as file:
             file.writestr("kernel.json", json.dumps(description, indent=1))
@@ -58,7 +59,7 @@ def write(
 
 def read(path: str | os.PathLike[str]) -> tuple[Artifact, dict[int, np.ndarray], bool]:
     try:
-        with zipfile.ZipFile(path) as file:
+        with zipfile.ZipFile(Path(path).expanduser()) as file:
             description = json.loads(file.read("kernel.json"))
             if description["format"] != FORMAT:
                 raise Error(

@@ -68,6 +68,7 @@ typedef struct {
     PyObject *idle_scratch, *new_scratch; /* a list of arrays; a function that makes another */
     PyObject *ndarray, *dtype_name;
     PoolEntry pack_with, run_with; /* null unless the pool may stand in for OpenMP */
+    int (*thread_limit)(void); /* OpenMP's, which OMP_NUM_THREADS, threadpoolctl and torch all set; or null */
 } Plan;
 
 static PyObject *type_of(PyObject *object) {
@@ -128,6 +129,8 @@ static int launch(const Plan *plan, void *const *args, int is_on_tensors) {
     void *packed = plan->packed ? plan->packed : block;
     void *workspace = block ? block + plan->workspace_offset : NULL;
     int threads = *plan->forked ? 1 : (int)plan->threads;
+    int limit = plan->thread_limit ? plan->thread_limit() : threads;
+    if (limit < threads) threads = limit;
     int status = 0, has_pool = plan->run_with && !is_on_tensors && borrow_pool();
 
     void *interpreter = PyEval_SaveThread();

@@ -56,6 +56,7 @@ class _Plan(ctypes.Structure):
         *((name, py_object) for name in ("idle_scratch", "new_scratch", "ndarray", "dtype_name")),
         ("pack_with", c_void_p),
         ("run_with", c_void_p),
+        ("thread_limit", c_void_p),
     )
 
 
@@ -64,7 +65,8 @@ class Caller:
 
     `on_arrays` takes NumPy arrays that need no conversion; `on_addresses` also takes ints, on trust.
     `constants`, by position, are supplied on every call. If they are all of the program's constants they
-    are packed now; otherwise every call packs. `allocate` makes aligned blocks of bytes.
+    are packed now; otherwise every call packs. `allocate` makes aligned blocks of bytes. If
+    `is_limited`, a call uses no more threads than the process allows OpenMP at that moment.
     """
 
     def __init__(
@@ -74,12 +76,14 @@ class Caller:
         *,
         allocate: Callable[[int], np.ndarray] = aligned_bytes,
         threads: int | None = None,
+        is_limited: bool = True,
     ) -> None:
         program = self.program = artifact.program
         self.idle_scratch: list[np.ndarray] = []
         self.packed: np.ndarray | None = None
         self._library, self._allocate = Library(artifact), allocate
         self.threads = threads or usable_threads(artifact, self._library.places)
+        self._thread_limit = self._library.thread_limit if is_limited else None
         pack = self._library.pack if program.packed_bytes else None
         is_complete = all(i in constants for i, input_ in enumerate(program.inputs) if input_.constant)
         if pack and is_complete:
@@ -135,6 +139,7 @@ class Caller:
             dtype_name="dtype",
             pack_with=self._library.pack_with,
             run_with=self._library.run_with,
+            thread_limit=self._thread_limit,
         )
         owner = (ctypes.addressof(plan), plan, slots, self._library, dict(bound), self.packed)
         return [self._library.caller.ms_function(owner, addresses) for addresses in (0, 1)]

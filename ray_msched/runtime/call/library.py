@@ -11,7 +11,7 @@ import tempfile
 import weakref
 from typing import TypeVar
 
-from ray_msched.errors import Error
+from ray_msched.errors import Error, MachineFault
 from ray_msched.runtime.toolchain.build import Artifact
 from ray_msched.target import can_run, probe_cpu, probe_gpus
 
@@ -20,8 +20,12 @@ _serial = itertools.count()
 _openmp_runtimes: set[int] = set()
 
 
-class LoadError(Error):
+class LoadError(MachineFault):
     """The system could not load a compiled library."""
+
+
+class NotAKernel(LoadError):
+    """The library itself is at fault."""
 
 
 class Library:
@@ -33,14 +37,14 @@ class Library:
         loaded = _load(artifact.library, ctypes.CDLL)
         self.pack, self.run = _address(loaded, "ms_pack"), _address(loaded, "ms_run")
         if not (self.pack and self.run):
-            raise LoadError("This library lacks ms_pack or ms_run, so it is not a kernel. Build it again.")
+            raise NotAKernel("This library lacks ms_pack or ms_run, so it is not a kernel. Build it again.")
         self.places: int = loaded.omp_get_num_places() if _address(loaded, "omp_get_num_places") else 0
         # Threads that OpenMP has bound to places are the user's choice, and the pool's would share one.
         self.pack_with, self.run_with = (
             0 if self.places else _address(loaded, f"ms_{name}_with") for name in ("pack", "run")
         )
         # Unloading an OpenMP runtime's last user would unload it under its threads: the first one stays.
-        runtime = _address(loaded, "omp_get_max_threads")
+        runtime = self.thread_limit = _address(loaded, "omp_get_max_threads")
         if runtime and runtime not in _openmp_runtimes:
             _openmp_runtimes.add(runtime)
         else:
@@ -82,7 +86,7 @@ def _load(code: bytes, loader: type[_Loader]) -> _Loader:
             file.flush()
             return loader(file.name)
     except OSError as error:
-        raise LoadError(
+        raise (NotAKernel if "undefined symbol" in str(error) else LoadError)(
             f"Cannot load a compiled kernel: {error}. It needs a TMPDIR that allows execution and, if it "
             "is parallel, its compiler's OpenMP library (apt install libgomp1, or libomp5 for clang)."
         ) from None

@@ -9,6 +9,7 @@ import mmap
 import numpy as np
 
 from ray_msched.codegen.program import ALIGNMENT, Argument
+from ray_msched.errors import OutOfMemory
 from ray_msched.ir.dtypes import numpy_dtype
 
 
@@ -22,7 +23,14 @@ def size_in_bytes(argument: Argument) -> int:
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype, offset: int = 0) -> np.ndarray:
     """An array that starts `offset` bytes into a cache line."""
-    block = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
+    size = math.prod(shape) * dtype.itemsize
+    try:
+        block = np.empty(size + ALIGNMENT, np.uint8)
+    except MemoryError:
+        raise OutOfMemory(
+            f"The kernel needs {size / 2**30:,.1f} GiB for {dtype}{list(shape)}, which does not fit in "
+            "memory. Compute it in smaller pieces or, for an output, pass a np.memmap as out=."
+        ) from None
     start = ctypes.addressof(ctypes.c_char.from_buffer(block.data))  # several times quicker than block.ctypes
     return np.ndarray(shape, dtype, block, (offset - start) % ALIGNMENT)
 

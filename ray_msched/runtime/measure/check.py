@@ -21,3 +21,5 @@ def check_kernel(kernel: Kernel, problem: Problem) -> None:
                 DeviceRun(artifact, device).check(DeviceCase(case, device), poison)
         else:
             GuardedRun(artifact).check(case, [array.copy() for array in case.inputs], poison)
+    for case in problem.drift_cases if kernel.target.kind == "cpu" else ():
+        GuardedRun(artifact).check(case, [array.copy() for array in case.inputs], POISONS[0])

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
 from ray_msched.errors import Error
 from ray_msched.ir import ComputeDAG
 from ray_msched.ir.dtypes import is_float, is_signed, numpy_dtype
-from ray_msched.ir.expr import Read, post_order
+from ray_msched.ir.expr import Read, Reduce, post_order
 from ray_msched.ir.reference import Expected, expect
+from ray_msched.ir.reference.reductions import LONGEST_CHAIN
 from ray_msched.ir.tensor import Tensor
 
 
@@ -42,6 +44,8 @@ SMALL_INTEGERS = (
     Draw((1, 2), (1, 2), negative_share=0.5, whole=True),
     Draw((1, 2), (1, 2), whole=True),
 )
+# The rounding errors of random terms cancel. Those of equal terms add up, and so show a sum's drift.
+EQUAL = (Draw((0.7, 0.7), (1, 1)),)
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,12 @@ def draw_case(dag: ComputeDAG, name: str, draws: Sequence[Draw], seed: int) -> C
     if best is None:
         raise Error(f"No random inputs suit {dag.name}: {failure} Pass valid arrays as inputs=.")
     return best[1]
+
+
+def has_long_sum(dag: ComputeDAG) -> bool:
+    """Whether adding its terms one after another could drift beyond the tolerance."""
+    sums = (each.body for each in dag.stages if isinstance(each.body, Reduce) and each.dtype == "float32")
+    return any(each.op == "sum" and prod(a.extent for a in each.axes) > 4 * LONGEST_CHAIN for each in sums)
 
 
 def index_limits(dag: ComputeDAG) -> dict[Tensor, int]:

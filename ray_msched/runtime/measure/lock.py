@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ray_msched.errors import Error
+from ray_msched.errors import MachineFault
 from ray_msched.target import Gpu
 
 _open_files: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
@@ -68,7 +68,7 @@ class DeviceLock:
                 os.fchmod(created.fileno(), 0o666)
             file = io.FileIO(path)
         except OSError as error:
-            raise Error(
+            raise MachineFault(
                 f"Cannot open the device lock {path}: {error.strerror}. "
                 "Set RAY_MSCHED_LOCK_DIR to a local folder that every run on this host can write."
             ) from None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-Status = Literal["ok", "wrong", "crashed", "timeout", "build_failed", "schedule_failed"]
+Status = Literal["ok", "wrong", "crashed", "timeout", "build_failed", "schedule_failed", "node_failed"]
 
 
 @dataclass(frozen=True)

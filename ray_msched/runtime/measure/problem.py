@@ -15,7 +15,7 @@ from ray_msched.errors import Error
 from ray_msched.ir import ComputeDAG
 from ray_msched.ir.reference import expect
 from ray_msched.runtime.call.arguments import as_input, is_tensor
-from ray_msched.runtime.measure.inputs import RANDOM, SMALL_INTEGERS, Case, draw_case
+from ray_msched.runtime.measure.inputs import EQUAL, RANDOM, SMALL_INTEGERS, Case, draw_case, has_long_sum
 
 
 class Problem:
@@ -30,7 +30,7 @@ class Problem:
         self.key = digest.hexdigest()[:32]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "cases"}
+        return {name: value for name, value in vars(self).items() if not name.endswith("cases")}
 
     @functools.cached_property
     def cases(self) -> list[Case]:
@@ -42,6 +42,13 @@ class Problem:
         with contextlib.suppress(Error):  # only the user may know which indices are valid
             cases.append(draw_case(self.dag, "small integers", SMALL_INTEGERS, self.seed))
         return cases
+
+    @functools.cached_property
+    def drift_cases(self) -> list[Case]:
+        """Equal terms, for a processor's long sums."""
+        with contextlib.suppress(Error):
+            return [draw_case(self.dag, "equal inputs", EQUAL, self.seed)] if has_long_sum(self.dag) else []
+        return []
 
     def arrays(self) -> list[np.ndarray]:
         """Copies of the inputs that kernels are timed with."""

@@ -11,9 +11,9 @@ from time import perf_counter
 import numpy as np
 
 from ray_msched.runtime.call.kernel import Kernel
-from ray_msched.runtime.call.library import LoadError
+from ray_msched.runtime.call.library import LoadError, NotAKernel
 from ray_msched.runtime.call.memory import aligned_copy, fenced_copy
-from ray_msched.runtime.measure.measurement import Measurement
+from ray_msched.runtime.measure.measurement import Measurement, Status
 from ray_msched.runtime.measure.problem import Problem
 from ray_msched.runtime.measure.timing import WINDOW_SECONDS, Batch, time_calls, time_in_turns
 from ray_msched.runtime.measure.verify import NUMPY_OFFSET, POISONS, GuardedRun, WrongResult, choose_sample
@@ -40,7 +40,7 @@ class Fixture:
 
     def __init__(self, problem: Problem) -> None:
         rng = np.random.default_rng(problem.seed % 2**64)
-        self.cases = problem.cases
+        self.cases, self.drift_cases = problem.cases, problem.drift_cases
         self.yardstick = Yardstick()
         self.fenced = [[fenced_copy(array) for array in case.inputs] for case in self.cases]
         self.samples = [[choose_sample(expected, rng) for expected in case.expected] for case in self.cases]
@@ -48,7 +48,7 @@ class Fixture:
         timed[:] = [aligned_copy(array, NUMPY_OFFSET) for array in timed]
         self.bytes = sum(
             2 * sum(array.nbytes for array in case.inputs) + 16 * sum(np.size(e.value) for e in case.expected)
-            for case in self.cases
+            for case in self.cases + self.drift_cases
         )
 
 
@@ -58,6 +58,9 @@ def run_trial(trial: Trial, fixture: Fixture) -> tuple[Measurement, float | None
     run = GuardedRun(trial.artifact)
     try:
         checked = [_check(trial, fixture, run, turn) for turn in range(len(POISONS))] if trial.check else []
+        for case in fixture.drift_cases if trial.check else ():
+            alarm(trial.timeout)
+            run.check(case, case.inputs, POISONS[0], None, lambda: alarm(COMPARING_SECONDS))
         # The checks were calls too, though cold ones: for a slow kernel they settle the matter.
         if checked and min(checked) > max(hopeless, WINDOW_SECONDS / 2):
             return Measurement("ok", min(checked), calls=len(checked), stopped_early=True), None
@@ -66,7 +69,8 @@ def run_trial(trial: Trial, fixture: Fixture) -> tuple[Measurement, float | None
     except WrongResult as fault:
         return Measurement("wrong", error=str(fault)), None
     except LoadError as fault:
-        return Measurement("build_failed", error=str(fault)), None
+        status: Status = "build_failed" if isinstance(fault, NotAKernel) else "node_failed"
+        return Measurement(status, error=str(fault)), None
     return timed
 
 

@@ -10,12 +10,11 @@ from time import perf_counter
 import numpy as np
 
 from ray_msched.codegen.program import Argument
-from ray_msched.errors import Error
+from ray_msched.errors import Error, MachineFault
 from ray_msched.ir import ComputeDAG
 from ray_msched.ir.dtypes import numpy_dtype
 from ray_msched.ir.reference import Expected
 from ray_msched.runtime.call.caller import Caller
-from ray_msched.runtime.call.library import LoadError
 from ray_msched.runtime.call.memory import aligned_empty, size_in_bytes
 from ray_msched.runtime.measure.inputs import Case
 from ray_msched.runtime.toolchain.build import Artifact
@@ -56,7 +55,9 @@ class GuardedRun:
         declared = self._artifact.program.inputs
         constants = {i: inputs[i] for i, argument in enumerate(declared) if argument.constant}
         if constants or self._caller is None:
-            self._caller = Caller(self._artifact, constants, allocate=self._scratch, threads=self._threads)
+            self._caller = Caller(
+                self._artifact, constants, allocate=self._scratch, threads=self._threads, is_limited=False
+            )
             self._caller.reserve_scratch()
         return self._caller, tuple(array for i, array in enumerate(inputs) if i not in constants)
 
@@ -78,7 +79,7 @@ class GuardedRun:
             status = caller.on_arrays(passed, self.outputs)
             seconds = perf_counter() - start
             self._artifact.program.raise_for(status)
-        except LoadError:
+        except MachineFault:
             raise
         except Error as error:
             raise WrongResult(f"On {case.name}, which are valid, the kernel reported: {error}") from None

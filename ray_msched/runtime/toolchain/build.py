@@ -9,16 +9,16 @@ import shlex
 import signal
 import subprocess
 import sys
-import tempfile
 import warnings
 from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 
 from ray_msched.codegen.program import Program
-from ray_msched.errors import Error
+from ray_msched.errors import Error, tells_of_the_machine
 from ray_msched.runtime.toolchain import cache
 from ray_msched.runtime.toolchain.compiler import Compiler, find_compiler
+from ray_msched.runtime.toolchain.scratch import scratch_folder
 
 _BASELINE = {"x86_64": "x86-64", "aarch64": "armv8-a"}
 _USES_OPENMP = "#include <omp.h>\nint probe(void) { return omp_get_max_threads(); }\n"
@@ -66,7 +66,9 @@ def _caller(compiler: Compiler, isa: str) -> bytes:
 def _has_openmp(compiler: Compiler, isa: str) -> bool:
     try:
         _compile(compiler, _USES_OPENMP, isa, True, TIMEOUT_SECONDS)
-    except BuildError:
+    except BuildError as error:
+        if tells_of_the_machine(str(error)):  # which must not be remembered as the compiler's lack
+            raise
         warnings.warn(
             f"{compiler.command[0]} has no OpenMP, so kernels will run on one thread. "
             "To use every core, install libomp, or set CC to a gcc.",
@@ -82,7 +84,7 @@ def _compile(compiler: Compiler, source: str, isa: str, openmp: bool, timeout: f
     key = hashlib.sha256(repr((compiler.version, command, source)).encode()).hexdigest()[:32]
     if (library := cache.fetch(key)) is not None:
         return library
-    with tempfile.TemporaryDirectory(prefix="ray-msched-") as folder:
+    with scratch_folder() as folder:
         Path(folder, given).write_text(source, "utf-8")
         failure = _run(command, folder, timeout)
         if failure is None:
@@ -90,6 +92,8 @@ def _compile(compiler: Compiler, source: str, isa: str, openmp: bool, timeout: f
             cache.store(key, library)
             return library
     kept = cache.keep_source(key, source, Path(given).suffix)
+    if kept is None:
+        raise BuildError(f"{failure}\nTo keep the source, set RAY_MSCHED_CACHE to a writable folder.")
     again = compiler.library_command(str(kept), made, isa, openmp=openmp)
     raise BuildError(f"{failure}\nSource: {kept}\nReproduce: {shlex.join(again)}")
 

@@ -1,14 +1,12 @@
-"""Compiled libraries on disk, shared by every process of a user."""
+"""Compiled libraries on disk, shared between processes. A cache that cannot be written is only read."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
 import os
-import tempfile
+import uuid
 from pathlib import Path
-
-from ray_msched.errors import Error
 
 LIMIT_BYTES = 256 << 20
 _CHECKSUM_BYTES = 32
@@ -25,9 +23,10 @@ def fetch(key: str) -> bytes | None:
     path = _path(key, ".bin")
     try:
         stored = path.read_bytes()
-        os.utime(path)
     except OSError:
         return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
     checksum, library = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
     return library if hashlib.sha256(library).digest() == checksum else None
 
@@ -36,7 +35,7 @@ def store(key: str, library: bytes) -> None:
     _write(_path(key, ".bin"), hashlib.sha256(library).digest() + library)
 
 
-def keep_source(key: str, source: str, suffix: str) -> Path:
+def keep_source(key: str, source: str, suffix: str) -> Path | None:
     return _write(_path(key, suffix), source.encode())
 
 
@@ -45,18 +44,17 @@ def _path(key: str, suffix: str) -> Path:
     return cache_directory() / key[0] / (key + suffix)
 
 
-def _write(path: Path, content: bytes) -> Path:
+def _write(path: Path, content: bytes) -> Path | None:
+    partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
-            partial.write(content)
-        os.replace(partial.name, path)
-    except OSError as error:
-        raise Error(
-            f"Cannot write the compile cache {cache_directory()}: {error.strerror}. "
-            "Set RAY_MSCHED_CACHE to a writable folder."
-        ) from None
-    _drop_least_recent(path.parent, LIMIT_BYTES // 16)
+        partial.write_bytes(content)  # with the user's umask, so that others can read a warm cache
+        partial.replace(path)
+        _drop_least_recent(path.parent, LIMIT_BYTES // 16)
+    except OSError:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        return None
     return path
 
 

@@ -14,7 +14,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import ClassVar
 
-from ray_msched.errors import Error
+from ray_msched.errors import MachineFault
 from ray_msched.target import Target, host_architecture
 from ray_msched.target.driver import INSTALL_BINDINGS
 
@@ -60,7 +60,7 @@ def find_nvrtc() -> Nvrtc:
     packages = ("cuda-bindings", "nvidia-cuda-nvrtc")
     found = {name: each.version for name in packages for each in metadata.distributions(name=name)}
     if packages[0] not in found:
-        raise Error(
+        raise MachineFault(
             f"CUDA kernels are compiled by NVRTC, which this machine lacks. To get it, {INSTALL_BINDINGS}"
         )
     command = (sys.executable, "-P", str(Path(__file__).with_name("nvrtc.py")))
@@ -76,15 +76,15 @@ def find_compiler(target: Target) -> Compiler:
     cross = f"{target.architecture}-linux-gnu-gcc"
     is_native = target.architecture == host_architecture()
     if chosen and not _identify(chosen, path):
-        raise Error(f"CC is {chosen!r}, which is not a working C compiler. {_INSTALL}")
+        raise MachineFault(f"CC is {chosen!r}, which is not a working C compiler. {_INSTALL}")
     names = [chosen] if chosen else ["gcc", "clang", "cc"]
     for name in names if is_native else [*names[:1], cross]:
         compiler = _identify(name, path)
         if compiler and compiler.triple.replace("arm64", "aarch64").startswith(target.architecture):
             return compiler
     if not is_native:
-        raise Error(f"No compiler for {target.isa} was found. Install {cross}, or set CC to one.")
-    raise Error(f"No C compiler for {target.isa} was found (tried {', '.join(names)}). {_INSTALL}")
+        raise MachineFault(f"No compiler for {target.isa} was found. Install {cross}, or set CC to one.")
+    raise MachineFault(f"No C compiler for {target.isa} was found (tried {', '.join(names)}). {_INSTALL}")
 
 
 @functools.cache

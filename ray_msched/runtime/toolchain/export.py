@@ -23,7 +23,7 @@ def export_program(program: Program, directory: str | os.PathLike[str], name: st
         raise Error(f"{name!r} cannot name a C function. Use a letter, then letters, digits or underscores.")
     if name.lower() in _SYSTEM_HEADERS or name.lower().split("_")[0] == "ms":
         raise Error(f"The name {name!r} is taken by C or by the generated source. Try 'my_{name}'.")
-    folder = Path(directory)
+    folder = Path(directory).expanduser()
     texts = cuda_files(program, name) if program.target.kind == "cuda" else _c_files(program, name)
     files = {folder / f"{name}{suffix}": text for suffix, text in texts.items()}
     try:

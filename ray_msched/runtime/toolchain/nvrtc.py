@@ -29,6 +29,11 @@ def _fetched(size_of: Any, get: Any, program: Any) -> bytes:
 def main(source: str, output: str, architecture: str) -> None:
     program = _call(nvrtc.nvrtcCreateProgram, Path(source).read_bytes(), b"kernel.cu", 0, [], [])
     options = [f"--gpu-architecture={architecture}".encode(), b"--ptxas-options=--verbose"]
+    if nvrtc.nvrtcVersion()[1:] >= (
+        12,
+        9,
+    ):  # its own cache would start the driver, and a hit has no log of spills
+        options.append(b"--no-cache")
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
     log = _fetched(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, program).rstrip(b"\0").decode()
     print(log)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ray_msched.codegen import Program, generate
-from ray_msched.errors import Error
+from ray_msched.database.record import NODE_FAILED
+from ray_msched.errors import Error, MachineFault, tells_of_the_machine
 from ray_msched.ir import ComputeDAG
 from ray_msched.runtime import Artifact, BuildError, Measurement, compile_program, device_lock
 from ray_msched.schedule import Schedule, Trace
@@ -17,7 +18,7 @@ from ray_msched.target import Target
 
 class Builder(Protocol):
     def build(self, program: Program) -> Artifact:
-        """Any exception becomes the trial's cause of failure."""
+        """An exception fails the trial. An OSError is the machine's fault, and any other the program's."""
 
 
 class LocalBuilder:
@@ -65,10 +66,12 @@ def build_candidate(builder: Builder, dag: ComputeDAG, target: Target, candidate
             raise Error(f"{type(builder).__name__}.build returned {artifact!r}. Return an Artifact.")
     except Exception as error:
         status = "schedule_failed" if digest is None else "build_failed"
+        status = NODE_FAILED if isinstance(error, MachineFault | OSError) else status
         return Built(digest, time.monotonic() - began, failure=failure(status, error))
     return Built(digest, time.monotonic() - began, artifact)
 
 
 def failure(status: str, cause: Exception | str) -> Measurement:
     text = str(cause) if isinstance(cause, Error | str) else f"{type(cause).__name__}: {cause}"
+    status = NODE_FAILED if tells_of_the_machine(text) else status
     return Measurement(status=status, seconds=None, error=text)  # type: ignore[arg-type]

@@ -30,6 +30,8 @@ class Node:
     gpu_problem: str | None = None
     nvrtc: str | None = None
     host: str | None = None
+    gpu_slots: int = 0
+    """How many GPUs Ray hands out here, usable or not."""
 
     @classmethod
     def here(cls, id: str = "local", name: str | None = None, slots: int | None = None) -> Node:

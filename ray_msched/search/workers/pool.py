@@ -99,6 +99,12 @@ class _LocalPopulation:
         return self.pool.submit(self.breeder.breed, order)
 
 
+def ask_for_node(workers: Workers, kind: str) -> None:
+    """Of workers that can grow, as an autoscaling cluster's can."""
+    if hasattr(workers, "ask_for_node"):
+        workers.ask_for_node(kind)
+
+
 def close_parts(parts: Sequence[Any]) -> None:
     for part in parts:
         if hasattr(part, "close"):

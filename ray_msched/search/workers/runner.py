@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from ray_msched.database.record import NODE_FAILED
 from ray_msched.errors import Error
 from ray_msched.runtime import Artifact, Measurement, Measurer, Problem
 from ray_msched.runtime.measure.lock import timing_lock
@@ -33,7 +34,7 @@ class Runner(Protocol):
     """May also have `prepare`, `device`, `compare` and `close`, as `LocalRunner` does."""
 
     def run(self, job: RunInput) -> Measurement:
-        """Any exception becomes the trial's cause of failure."""
+        """Return a failure to blame the program. An exception is the machine's fault."""
 
 
 class LocalRunner:
@@ -123,7 +124,10 @@ def time_finalists(
     # A subclass that changes `run` alone must not have its finalists timed by other means.
     owner = next(cls for cls in type(runner).__mro__ if cls is object or {"run", "compare"} & set(vars(cls)))
     if "compare" in vars(owner):
-        return [_checked(measurement) for measurement in runner.compare(jobs)]  # type: ignore[attr-defined]
+        try:
+            return [_checked(each) for each in runner.compare(jobs)]  # type: ignore[attr-defined]
+        except Exception as error:
+            return [failure(NODE_FAILED, error)] * len(jobs)
     return [_run(runner, job) for job in jobs]
 
 
@@ -138,18 +142,14 @@ def _run(runner: Runner, job: RunInput) -> Measurement:
     try:
         return _checked(runner.run(job))
     except Exception as error:
-        return failure("crashed", error)
+        return failure(NODE_FAILED, error)
 
 
 def _checked(measurement: Measurement) -> Measurement:
     if not isinstance(measurement, Measurement):
         raise Error(f"The runner returned {measurement!r}. Return a Measurement.")
     if measurement.status != "ok":
-        return (
-            measurement
-            if measurement.seconds is None
-            else failure(measurement.status, measurement.error or "")
-        )
+        return failure(measurement.status, measurement.error or "")
     if not 0 < (measurement.seconds or 0) < math.inf:
         return failure("unusable_time", f"The runner reported {measurement.seconds} seconds.")
     return measurement

@@ -15,16 +15,13 @@
 #define MS_SHUFFLE(mask, x, ...) __builtin_shuffle(x, (mask){__VA_ARGS__})
 #endif
 #define MS_RELOAD __asm__ volatile("" ::: "memory")
+#define MS_PARTLY_FILLED(array) __asm__("" : "=m"(array)) /* or a compiler warns that the rest may be read */
 
-/* Warnings that guess at a writer's slips. Each compiler lacks some, hence the first two lines. */
+/* These warn of style, and of no fault. Each compiler lacks some, hence the first two lines. */
 #pragma GCC diagnostic ignored "-Wpragmas"
 #pragma GCC diagnostic ignored "-Wunknown-warning-option"
 #pragma GCC diagnostic ignored "-Wbitwise-instead-of-logical"
-#pragma GCC diagnostic ignored "-Wbool-compare"
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #pragma GCC diagnostic ignored "-Wpsabi"
-#pragma GCC diagnostic ignored "-Wtautological-compare"
-#pragma GCC diagnostic ignored "-Wtype-limits"
 #pragma GCC diagnostic ignored "-Wunused-parameter" /* a read may be off in every lane */
 
 MS_HELPER int64_t ms_minimum_i64(int64_t a, int64_t b) {
@@ -40,6 +37,7 @@ MS_ENTRY int ms_pack(void *const *args, void *packed, void *workspace, int threa
 static __attribute__((noinline)) void ms_nest0(const float *restrict in0, float *restrict out0) {
   for (int64_t i0 = 0; i0 < 3; i0++) {
     float temp0[10] __attribute__((aligned(64)));
+    MS_PARTLY_FILLED(temp0);
     for (int64_t i1 = 0; i1 < ms_minimum_i64(10, -8 * i0 + 22); i1++) {
       temp0[i1] = in0[8 * i0 + i1] * 2.0f;
     }

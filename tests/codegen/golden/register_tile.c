@@ -15,16 +15,13 @@
 #define MS_SHUFFLE(mask, x, ...) __builtin_shuffle(x, (mask){__VA_ARGS__})
 #endif
 #define MS_RELOAD __asm__ volatile("" ::: "memory")
+#define MS_PARTLY_FILLED(array) __asm__("" : "=m"(array)) /* or a compiler warns that the rest may be read */
 
-/* Warnings that guess at a writer's slips. Each compiler lacks some, hence the first two lines. */
+/* These warn of style, and of no fault. Each compiler lacks some, hence the first two lines. */
 #pragma GCC diagnostic ignored "-Wpragmas"
 #pragma GCC diagnostic ignored "-Wunknown-warning-option"
 #pragma GCC diagnostic ignored "-Wbitwise-instead-of-logical"
-#pragma GCC diagnostic ignored "-Wbool-compare"
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #pragma GCC diagnostic ignored "-Wpsabi"
-#pragma GCC diagnostic ignored "-Wtautological-compare"
-#pragma GCC diagnostic ignored "-Wtype-limits"
 #pragma GCC diagnostic ignored "-Wunused-parameter" /* a read may be off in every lane */
 
 typedef void ms_task(void *context, int64_t thread, int64_t threads);
@@ -44,19 +41,38 @@ static void ms_openmp(ms_task *task, void *context, int threads) {
 #endif
 }
 
-/* A barrier: it returns once there have been that many arrivals. */
-MS_HELPER void ms_meet(int64_t *arrivals, int64_t awaited) {
+/* Counts iterations through all the nests of a call, so it never needs a reset. */
+typedef struct { int64_t count __attribute__((aligned(64))); } ms_counter;
+typedef struct { int64_t before, count, piece, reach, visited, begin, end, done; } ms_jobs;
+
+/* Claims more iterations, from as many ranges as are in reach. With none left, waits for the nest's end. */
+static inline int ms_take(ms_jobs *jobs, ms_counter *taken, ms_counter *done, int64_t thread, int64_t threads,
+                          int waits) {
+  for (uint32_t turn = 1;; turn++) {
+    for (; jobs->visited < threads && jobs->visited < jobs->reach; jobs->visited++) {
+      const int64_t owner = thread + jobs->visited - (thread + jobs->visited < threads ? 0 : threads);
+      const int64_t first = jobs->count * owner / threads, last = jobs->count * (owner + 1) / threads;
+      int64_t seen = __atomic_load_n(&taken[owner].count, __ATOMIC_RELAXED);
+      while ((jobs->begin = seen - jobs->before > first ? seen - jobs->before : first) < last) {
+        jobs->end = jobs->begin + jobs->piece < last ? jobs->begin + jobs->piece : last;
+        if (__atomic_compare_exchange_n(&taken[owner].count, &seen, jobs->before + jobs->end, 0,
+                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+          return jobs->done += jobs->end - jobs->begin, 1;
+      }
+    }
+    if (jobs->done) __atomic_fetch_add(&done->count, jobs->done, __ATOMIC_RELEASE), jobs->done = 0;
+    if (!waits || __atomic_load_n(&done->count, __ATOMIC_ACQUIRE) >= jobs->before + jobs->count) return 0;
+    if (turn == 2048) jobs->reach = threads; /* after about a microsecond, a thread counts as absent */
 #ifdef _OPENMP
-  __atomic_fetch_add(arrivals, 1, __ATOMIC_RELEASE);
-  for (uint32_t turn = 1; __atomic_load_n(arrivals, __ATOMIC_ACQUIRE) < awaited; turn++)
-    if (turn % 32768 == 0) sched_yield();
+    if (turn % 262144 == 0) sched_yield();
 #endif
+  }
 }
 
 typedef struct {
   int status;
   void *packed, *workspace, *args[3];
-  int64_t arrivals __attribute__((aligned(64)));
+  ms_counter done, taken[2];
 } ms_call;
 
 typedef float f32x8 __attribute__((vector_size(32)));
@@ -160,7 +176,7 @@ static void ms_run_team(void *context, int64_t thread, int64_t threads) {
   void *const *const args = call->args, *const packed = call->packed, *const workspace = call->workspace;
   (void)args, (void)packed, (void)workspace;
   int status = 0;
-  ms_nest0(args[0], args[1], args[2], 4 * thread / threads, 4 * (thread + 1) / threads);
+  for (ms_jobs jobs = {0, 4, 4, 1, 0, 0, 0, 0}; ms_take(&jobs, call->taken, &call->done, thread, threads, thread == 0);) ms_nest0(args[0], args[1], args[2], jobs.begin, jobs.end);
   if (status) __atomic_store_n(&call->status, status, __ATOMIC_RELAXED);
 }
 

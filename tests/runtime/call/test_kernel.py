@@ -1,6 +1,7 @@
 import gc
 import json
 import pickle
+import resource
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -11,6 +12,7 @@ import psutil
 import pytest
 import torch
 
+import ray_msched as ms
 from ray_msched import ir
 from ray_msched.codegen.program import Argument
 from ray_msched.errors import Error
@@ -267,3 +269,15 @@ def test_loading_refuses_a_lesser_processor(plus_one, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_MSCHED_ISA", "x86-64")
     with pytest.raises(Error, match=f"needs {plus_one.target.isa}"):
         load_kernel(tmp_path / "k")
+
+
+def test_an_output_too_large_for_memory_says_so():
+    kernel = ms.build(ms.Schedule(ms.ComputeDAG([], [ms.compute((2**18, 2**19), lambda i, j: i + j)])))
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (2**39, limits[1]))  # or a system that overcommits would grant it
+    try:
+        with pytest.raises(ms.Error, match=r"1,024\.0 GiB .* does not fit in memory") as raised:
+            kernel()
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+    assert isinstance(raised.value, MemoryError)

@@ -76,7 +76,7 @@ def test_a_bad_candidate_is_named_and_harms_no_other(measurer, run, status, caus
 def test_one_dropped_term_in_65536(measurer, dropped):
     a, b, k = ir.placeholder((65536,)), ir.placeholder((65536,)), ir.reduce_axis(65536)
     problem = Problem(ir.ComputeDAG([a, b], [ir.compute((), lambda: ir.sum(a[k] * b[k], axis=k))]))
-    run = f"float s = 0; for (int k = 65535; k >= 0; k--) if (k != {dropped}) s += a0[k] * a1[k]; *a2 = s;"
+    run = f"double s = 0; for (int k = 65535; k >= 0; k--) if (k != {dropped}) s += a0[k] * a1[k]; *a2 = s;"
     artifact = compile_program(program([f32("a", 65536), f32("b", 65536)], [f32("y")], run))
     assert measurer.measure(problem, artifact).status == ("ok" if dropped < 0 else "wrong")
 

@@ -4,6 +4,7 @@ import shlex
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -54,11 +55,22 @@ def test_the_cache_drops_what_was_used_least_recently(tmp_path, monkeypatch):
     assert {path.stem for path in tmp_path.rglob("*.bin")} == {"a0", "a8", "a9"}
 
 
-def test_an_unwritable_cache_names_the_fix(tmp_path, monkeypatch):
+def test_a_cache_that_cannot_be_written_stops_nothing(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("RAY_MSCHED_CACHE", str(tmp_path / "file"))
-    with pytest.raises(Error, match="RAY_MSCHED_CACHE"):
-        compile_program(add_one(1, size=1))
+    assert compile_program(add_one(1, size=1)).library
+    with pytest.raises(BuildError, match=r"(?s)undeclared.*RAY_MSCHED_CACHE"):
+        compile_program(program([], [], "return nothing;"))
+
+
+def test_another_users_cache_can_be_read(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_MSCHED_CACHE", str(tmp_path))
+    before = os.umask(0o022)
+    cache.store("abc", b"library")
+    os.umask(before)
+    assert all(path.stat().st_mode & 0o004 for path in tmp_path.rglob("*"))
+    monkeypatch.setattr(os, "utime", mock.Mock(side_effect=PermissionError))
+    assert cache.fetch("abc") == b"library"
 
 
 def test_a_failure_keeps_its_source_and_a_command_that_repeats_it(tmp_path):

@@ -26,6 +26,7 @@ class Device:
         handle = call("cuDeviceGet", ordinal)
         self.architecture = driver.architecture_of(handle)
         self._context = call("cuDevicePrimaryCtxRetain", handle)
+        self._unowned: list[tuple[str, Any]] = []
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -38,11 +39,21 @@ class Device:
                 call("cuCtxPopCurrent")
 
     def release_with(self, owner: object, function: str, handle: Any) -> None:
-        weakref.finalize(owner, self._release, function, handle).atexit = False
+        """A finaliser may run anywhere, as in a graph's capture, which releasing would break.
 
-    def _release(self, function: str, handle: Any) -> None:
-        with contextlib.suppress(CudaError), self.current():
-            call("cuCtxSynchronize")  # some stream may still be using it
+        So it only notes.
+        """
+        weakref.finalize(owner, self._unowned.append, (function, handle)).atexit = False
+
+    def release_unowned(self) -> None:
+        """For where the driver is about to allocate, which no capture allows either."""
+        batch = []
+        with contextlib.suppress(IndexError):
+            while True:
+                batch.append(self._unowned.pop())
+        if batch:
+            call("cuCtxSynchronize")  # some stream may still be using them
+        for function, handle in batch:
             call(function, handle)
 
 
@@ -51,6 +62,7 @@ device_at = functools.cache(Device)
 
 class Memory:
     def __init__(self, device: Device, size: int) -> None:
+        device.release_unowned()
         self.address = int(call("cuMemAlloc", max(size, 1)))
         device.release_with(self, "cuMemFree", self.address)
 

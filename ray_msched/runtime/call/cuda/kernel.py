@@ -31,7 +31,9 @@ from ray_msched.target.driver import call
 def device_for(artifact: Artifact) -> Device:
     """The first GPU that can run it."""
     require_runnable(artifact)
-    return device_at([gpu.target.isa for gpu in probe_gpus()].index(artifact.program.target.isa))
+    return device_at(
+        next(gpu.ordinal for gpu in probe_gpus() if gpu.target.isa == artifact.program.target.isa)
+    )
 
 
 class _Loaded:

@@ -29,7 +29,6 @@ class GpuTrials:
 
     def run(self, trial: Trial, fixture: Fixture) -> Measurement:
         """SIGALRM ends the process, and so the kernel, if a call outlasts the time-out."""
-        gc.disable()  # a finaliser synchronises, which would spoil the capture of a graph
         try:
             with self._device.current():
                 return self._measured(trial, fixture)

@@ -1,0 +1,50 @@
+"""Where a long float32 sum is cut into blocks, whose totals are then added in float64.
+
+Adding n equal terms one after another loses about n / 4 units in the last place. In blocks, the error stays
+that of one block, however long the sum is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import NamedTuple
+
+from ray_msched.ir.domain import IterDomain
+from ray_msched.schedule.definition import Definition
+from ray_msched.schedule.state import LoopKind
+
+BLOCK = 64
+BLOCK_OF_A_PRODUCT = 512  # as in BLAS: emptying a whole register tile more often would show in its speed
+
+
+class Cut(NamedTuple):
+    """A block is `steps` iterations of the reduction loop at `position`, with all that is inside it."""
+
+    position: int
+    steps: int
+
+
+def find_cut(
+    definition: Definition, loops: Sequence[IterDomain], kinds: Mapping[IterDomain, LoopKind]
+) -> Cut | None:
+    if (definition.combiner, definition.tensor.dtype) != ("sum", "float32"):
+        return None
+    block = BLOCK_OF_A_PRODUCT if _reuses_two_operands(definition) else BLOCK
+    # Each lane of a vector has a sum of its own.
+    chained = [loop for loop in loops if loop.is_reduction and kinds[loop] is not LoopKind.VECTORIZED]
+    if prod(loop.extent for loop in chained) <= 2 * block:
+        return None
+    inside = 1
+    for loop in reversed(chained):
+        is_serial = kinds[loop] is LoopKind.SERIAL
+        if loop.extent > 1 and inside * loop.extent > block and (is_serial or inside > 1):
+            return Cut(loops.index(loop), max(block // inside, 1) if is_serial else 1)
+        inside *= loop.extent
+    return None
+
+
+def _reuses_two_operands(definition: Definition) -> bool:
+    spatial = {axis for axis in definition.axes if axis.extent > 1}
+    used = ({axis for index in read.indices if index for axis in index.domains} for read in definition.reads)
+    return sum(not spatial <= axes for axes in used) >= 2
