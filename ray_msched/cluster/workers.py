@@ -106,7 +106,7 @@ class RayWorkers:
         return self._task(task.remote(self._run, packed, node.target.key), node.host)
 
     def ask_for_node(self, kind: str) -> None:
-        """Keeps one task waiting that only a new node can run: an autoscaler sees no demand in pinned ones."""
+        """Keeps a task waiting that only a new node can run: an autoscaler sees no demand in pinned ones."""
         if kind not in self._requests or self._requests[kind].done():
             elsewhere = {"ray.io/node-id": f"!in({','.join(self._probes)})"} if self._probes else {}
             task = work.options(

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
+from ray_msched.operators.layers.view import Order
 from ray_msched.pytorch.freshness import Fresh
-from ray_msched.pytorch.importer import Order
 from ray_msched.pytorch.partition import Subgraph
 from ray_msched.pytorch.strides import keep_traced_strides
 from ray_msched.runtime import Kernel

@@ -11,7 +11,8 @@ from torch.fx import Node
 from ray_msched import ir
 from ray_msched.ir import Expr
 from ray_msched.operators.common import ACTIVATIONS
-from ray_msched.pytorch.importer import Importer, Laid, Unsupported, shape_of
+from ray_msched.operators.layers.view import View
+from ray_msched.pytorch.importer import Importer, Unsupported, shape_of
 
 RESHAPES = ("view", "_unsafe_view", "reshape", "squeeze", "unsqueeze")
 
@@ -70,7 +71,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
 }
 
 
-def elementwise(importer: Importer, node: Node, name: str) -> Laid:
+def elementwise(importer: Importer, node: Node, name: str) -> View:
     """The result is laid out as the first whole operand, and the subgraph's own come first."""
     shape, inputs = shape_of(node), node.all_input_nodes
     whole = sorted(
@@ -91,10 +92,10 @@ def elementwise(importer: Importer, node: Node, name: str) -> Laid:
     return importer.compute(shape, order, element, name)
 
 
-def reshaped(importer: Importer, node: Node, name: str) -> Laid:
+def reshaped(importer: Importer, node: Node, name: str) -> View:
     (source,) = node.all_input_nodes
     laid, shape = importer.read(source), shape_of(node)
     if laid.order != tuple(range(len(laid.order))):
         laid = importer.compute(laid.shape, tuple(range(len(laid.order))), lambda *i: laid[i], "in_order")
     importer.tensors.append(ir.reshape(laid.tensor, shape))
-    return Laid(importer.tensors[-1], tuple(range(len(shape))))
+    return View(importer.tensors[-1], tuple(range(len(shape))))

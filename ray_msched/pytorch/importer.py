@@ -10,10 +10,8 @@ import torch
 from torch.fx import Node
 
 from ray_msched import ir
-from ray_msched.ir import Expr, Tensor
-
-# torch's axes in the order of memory, outermost first.
-Order = tuple[int, ...]
+from ray_msched.ir import Tensor
+from ray_msched.operators.layers.view import Order, View
 
 
 class Unsupported(Exception):
@@ -50,27 +48,6 @@ def channels_last(rank: int) -> Order:
 
 
 @dataclass(frozen=True)
-class Laid:
-    """A tensor of ours, indexed in the order of torch's axes and with its broadcasting."""
-
-    tensor: Tensor
-    order: Order
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.tensor.shape[self.order.index(axis)] for axis in range(len(self.order)))
-
-    def __getitem__(self, indices: Sequence[Any]) -> Expr:
-        own = indices[len(indices) - len(self.order) :]
-        pairs = zip((own[axis] for axis in self.order), self.tensor.shape, strict=True)
-        return self.tensor[tuple(0 if size == 1 and _may_exceed(index) else index for index, size in pairs)]
-
-
-def _may_exceed(index: Any) -> bool:
-    return not (isinstance(index, ir.Axis) and index.extent == 1)
-
-
-@dataclass(frozen=True)
 class Operand:
     """A placeholder, and how to make its value from those of some nodes."""
 
@@ -88,10 +65,10 @@ class Importer:
 
     def __init__(self, constants: Collection[Node], layouts: Mapping[Node, Order]) -> None:
         self.constants, self._layouts = constants, layouts
-        self.values: dict[Node, Laid] = {}
+        self.values: dict[Node, View] = {}
         self.operands: list[Operand] = []
         self.tensors: list[Tensor] = []
-        self._read: dict[tuple[Node, Order], Laid] = {}
+        self._read: dict[tuple[Node, Order], View] = {}
 
     def layout(self, node: Node) -> Order:
         return self.values[node].order if node in self.values else self._layouts.get(node) or order_of(node)
@@ -101,7 +78,7 @@ class Importer:
         is_view = getattr(node.target, "is_view", False)
         return node in self.constants or (not is_view and any(own < node for own in self.values))
 
-    def read(self, node: Node, order: Order | None = None) -> Laid:
+    def read(self, node: Node, order: Order | None = None) -> View:
         """A value from outside comes in that `order`, which costs a copy unless it is constant or has it."""
         if node in self.values:
             return self.values[node]
@@ -112,7 +89,7 @@ class Importer:
 
     def derived(
         self, shape: Sequence[int], order: Order, derive: Callable[..., torch.Tensor] | None, *nodes: Node
-    ) -> Laid:
+    ) -> View:
         """What torch makes of some nodes outside the subgraph; once only, if they are constants."""
         is_constant = all(node in self.constants for node in nodes)
         placeholder = ir.placeholder(
@@ -120,13 +97,10 @@ class Importer:
         )
         self.operands.append(Operand(placeholder, nodes, order, derive))
         self.tensors.append(placeholder)
-        return Laid(placeholder, order)
+        return View(placeholder, order)
 
-    def compute(self, shape: Sequence[int], order: Order, element: Callable[..., Any], name: str) -> Laid:
+    def compute(self, shape: Sequence[int], order: Order, element: Callable[..., Any], name: str) -> View:
         """`element` takes torch's axes."""
-        places = [order.index(axis) for axis in range(len(order))]
-        tensor = ir.compute(
-            [shape[axis] for axis in order], lambda *i: element(*(i[p] for p in places)), name
-        )
-        self.tensors.append(tensor)
-        return Laid(tensor, order)
+        made = View.made(shape, element, name, order)
+        self.tensors.append(made.tensor)
+        return made

@@ -17,27 +17,22 @@ from ray_msched import ir
 from ray_msched.ir import Axis, Expr, Tensor
 from ray_msched.ir.walk import reads
 from ray_msched.operators.layers import rows, windows
-from ray_msched.operators.layers.view import View
-from ray_msched.pytorch.importer import Importer, Laid, Order, Unsupported, channels_last, order_of, shape_of
+from ray_msched.operators.layers.view import Order, View
+from ray_msched.pytorch.importer import Importer, Unsupported, channels_last, order_of, shape_of
 
 Sizes = Sequence[int]
 
 
-def _read(importer: Importer, node: Node, order: Order | None = None) -> View:
-    laid = importer.read(node, order)
-    return View(laid.tensor, laid.order)
-
-
-def _adopted(importer: Importer, tensor: Tensor, order: Order) -> Laid:
+def _adopted(importer: Importer, tensor: Tensor, order: Order) -> View:
     """Tell the importer of a layer's result, and of the tensors that the layer made on the way."""
     if tensor not in importer.tensors:
         for read in reads(tensor.body) if tensor.body is not None else ():
             _adopted(importer, read.tensor, order)
         importer.tensors.append(tensor)
-    return Laid(tensor, order)
+    return View(tensor, order)
 
 
-def product(importer: Importer, node: Node, left: Node, right: Node) -> Laid:
+def product(importer: Importer, node: Node, left: Node, right: Node) -> View:
     """mm and bmm. A weight is stored with its outputs innermost, however the model keeps it."""
     shape = shape_of(node)
     plain = tuple(range(len(shape)))
@@ -50,7 +45,7 @@ def product(importer: Importer, node: Node, left: Node, right: Node) -> Laid:
 
 def addmm(
     importer: Importer, node: Node, bias: Node, left: Node, right: Node, beta: float = 1, alpha: float = 1
-) -> Laid:
+) -> View:
     if (beta, alpha) != (1, 1):
         raise Unsupported("addmm with beta or alpha")
     total, offsets = product(importer, node, left, right), importer.read(bias)
@@ -65,7 +60,7 @@ def _image(importer: Importer, image: Node, *numbers: Sizes) -> tuple[View, wind
     """The image with its channels last, and a window's kernel, stride, padding and dilation."""
     order = channels_last(len(shape_of(image)))
     geometry = windows.Geometry(*(_each(each, len(order) - 2) for each in numbers))
-    return _read(importer, image, order).transposed(order), geometry
+    return importer.read(image, order).transposed(order), geometry
 
 
 def convolution(
@@ -81,7 +76,7 @@ def convolution(
     output_padding: Sizes,
     groups: int,
     norm: Node | None = None,
-) -> Laid:
+) -> View:
     """`norm` is a batch-norm on its result, which is folded into the weights."""
     if transposed:
         raise Unsupported("a transposed convolution")
@@ -99,7 +94,7 @@ def convolution(
         moved = (lambda b, *s: b * gain(*s) + shift(*s)) if bias else shift
         offsets = importer.derived((outputs,), (0,), moved, *([bias] if bias else []), *nodes)
 
-    taps_first = View(filters.tensor, filters.order).transposed(by_taps)
+    taps_first = filters.transposed(by_taps)
     result = windows.conv(x, taps_first, geometry, groups, "convolution", omits_ones=True)
     total = _adopted(importer, result, channels_last(len(shape)))
     if offsets is None:
@@ -130,7 +125,7 @@ def _folding(norm: Node) -> tuple[Callable[..., torch.Tensor], Callable[..., tor
     return gain, shift, nodes
 
 
-def batch_norm(importer: Importer, node: Node, image: Node, *_: Any) -> Laid:
+def batch_norm(importer: Importer, node: Node, image: Node, *_: Any) -> View:
     x, (*functions, nodes) = importer.read(image), _folding(node)
     if any(each in importer.values for each in nodes):
         raise Unsupported("its statistics are computed beside it")
@@ -147,7 +142,7 @@ def max_pool(
     padding: Sizes = (0,),
     dilation: Sizes = (1,),
     ceil_mode: bool = False,
-) -> Laid:
+) -> View:
     if ceil_mode or len(shape_of(image)) != 4:
         raise Unsupported("pooling with ceil_mode, or without a batch")
     x, geometry = _image(importer, image, kernel_size, stride or kernel_size, padding, dilation)
@@ -164,7 +159,7 @@ def average_pool(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: int | None = None,
-) -> Laid:
+) -> View:
     if ceil_mode or len(shape_of(image)) != 4 or (any(padding) and not count_include_pad):
         raise Unsupported("pooling with ceil_mode, without a batch, or that leaves its padding out")
     x, geometry = _image(importer, image, kernel_size, stride or kernel_size, padding, (1,))
@@ -173,7 +168,7 @@ def average_pool(
     return _adopted(importer, result, channels_last(4))
 
 
-def adaptive_average_pool(importer: Importer, node: Node, image: Node, output_size: Sizes) -> Laid:
+def adaptive_average_pool(importer: Importer, node: Node, image: Node, output_size: Sizes) -> View:
     pairs = list(zip(shape_of(image)[-2:], output_size, strict=True))
     if any(size % count for size, count in pairs):
         raise Unsupported("adaptive pooling with uneven windows")
@@ -182,8 +177,8 @@ def adaptive_average_pool(importer: Importer, node: Node, image: Node, output_si
 
 def reduction(
     kind: str, importer: Importer, node: Node, source: Node, dim: Sizes | None = None, keepdim: bool = False
-) -> Laid:
-    x = _read(importer, source)
+) -> View:
+    x = importer.read(source)
     if not x.shape:
         raise Unsupported("a reduction of a scalar")
     dims = {each % len(x.shape) for each in dim or range(len(x.shape))}
@@ -206,19 +201,19 @@ def layer_norm(
     weight: Node | None,
     bias: Node | None,
     eps: float,
-) -> Laid:
-    x, axes = _read(importer, source), range(-len(normalized_shape), 0)
-    scale, offset = (_read(importer, each) if each else None for each in (weight, bias))
+) -> View:
+    x, axes = importer.read(source), range(-len(normalized_shape), 0)
+    scale, offset = (importer.read(each) if each else None for each in (weight, bias))
     result = rows.layer_norm(x, scale, offset, axes, eps, "layer_norm", square=lambda value: value**2)
     return _adopted(importer, result.tensor, result.order)
 
 
 def softmax(
     is_safe: bool, importer: Importer, node: Node, source: Node, dim: int, _widens: Any = None
-) -> Laid:
+) -> View:
     if not shape_of(source):
         raise Unsupported("a softmax of a scalar")
-    result = rows.softmax(_read(importer, source), [dim], "softmax", is_safe)
+    result = rows.softmax(importer.read(source), [dim], "softmax", is_safe)
     return _adopted(importer, result.tensor, result.order)
 
 
@@ -232,17 +227,17 @@ def attention(
     is_causal: bool = False,
     attn_mask: Node | None = None,
     scale: float | None = None,
-) -> Laid:
+) -> View:
     if dropout_p or shape_of(query)[:2] != shape_of(key)[:2]:
         raise Unsupported("attention with dropout, or with grouped keys")
-    q, k, v = (_read(importer, each) for each in (query, key, value))
-    mask = _read(importer, attn_mask) if attn_mask else None
+    q, k, v = (importer.read(each) for each in (query, key, value))
+    mask = importer.read(attn_mask) if attn_mask else None
     result = rows.attention(q, k, v, mask, is_causal, scale, "attention", order_of(node))
     return _adopted(importer, result.tensor, result.order)
 
 
 BATCH_NORM = "_native_batch_norm_legit_no_training"
-LAYERS: dict[str, Callable[..., Laid]] = {
+LAYERS: dict[str, Callable[..., View]] = {
     "mm": product,
     "bmm": product,
     "addmm": addmm,

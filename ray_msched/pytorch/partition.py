@@ -12,8 +12,9 @@ from torch.fx import Graph, Node
 
 from ray_msched.errors import Error
 from ray_msched.ir import AccessAnalyzer, ComputeDAG, Tensor
+from ray_msched.operators.layers.view import Order, View
 from ray_msched.pytorch.elementwise import FUNCTIONS, RESHAPES, elementwise, reshaped
-from ray_msched.pytorch.importer import Importer, Laid, Operand, Order, Unsupported, shape_of
+from ray_msched.pytorch.importer import Importer, Operand, Unsupported, shape_of
 from ray_msched.pytorch.layers import BATCH_NORM, LAYERS
 
 _MOST_STEPS = 24  # in one subgraph
@@ -101,7 +102,7 @@ def _step_at(node: Node, constants: Collection[Node]) -> Step:
     return [node]
 
 
-def _import(step: Step, importer: Importer) -> Laid:
+def _import(step: Step, importer: Importer) -> View:
     node, name = step[0], _name(step[0])
     if name not in (*LAYERS, *FUNCTIONS, *RESHAPES):
         raise Unsupported("this operator is not imported")
@@ -155,7 +156,7 @@ def _grown(first: Node, importer: Importer, taken: Collection[Node]) -> Subgraph
     return Subgraph(members, operands, dag, result.order)
 
 
-def _label(nodes: Sequence[Node], operands: Sequence[Operand], result: Laid) -> str:
+def _label(nodes: Sequence[Node], operands: Sequence[Operand], result: View) -> str:
     words = (
         _SHORT_NAMES.get(name, name).strip("_") for name in map(_name, nodes) if name and name not in RESHAPES
     )

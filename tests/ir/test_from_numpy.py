@@ -16,7 +16,8 @@ VALUES = np.arange(1, 13, dtype=np.float32).reshape(4, 3) / 4
         np.exp, np.log, np.sqrt, np.tanh, np.sin, np.abs, np.floor, np.rint, np.round, np.square, np.negative,
         lambda x: np.maximum(x, 1), lambda x: np.minimum(0.5, x), lambda x: np.power(x, 2),
         lambda x: np.where(np.logical_and(x > 1, np.less(x, 2)), x, 0), lambda x: np.clip(x, 1, None),
-        lambda x: np.float64(2) - x, lambda x: np.float32(1) < x, lambda x: np.int8(3) / x, lambda x: np.mod(x, 2),
+        lambda x: np.float64(2) - x, lambda x: np.float32(1) < x, lambda x: np.int8(3) / x,
+        lambda x: np.mod(x, 2),
     ],
 )  # fmt: skip
 def test_it_gives_what_it_gives_on_an_array(function):

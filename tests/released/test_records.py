@@ -80,7 +80,7 @@ def test_load_runs_a_record_whose_source_has_changed_since(release, on_the_recor
 @needs_x86
 def test_an_experiment_spends_only_what_is_left(release, on_the_recorder):
     def trials():
-        frame = ms.analysis.load(release / "tuning.db").query("experiment == 'resumed'")
+        frame = ms.analysis.load(release / "tuning.db").query("experiment == 'resumed' and trial > 0")
         return {arm: list(rows["trial"]) for arm, rows in frame.groupby("arm", observed=True)}
 
     file, arms = release / "resumed.toml", expected(release, "experiments")["resumed.toml"]["arms"]

@@ -80,7 +80,8 @@ def test_a_signal_keeps_what_was_reported_and_leaves_nothing_behind(tmp_path, nu
         assert " trial" in driver.stderr.readline()
         family = psutil.Process(driver.pid).children(recursive=True)
         if number in (signal.SIGINT, signal.SIGHUP):
-            for pause in (0.05, 0.05, 0):  # to the whole job, as from an impatient user's terminal
+            # To the whole job, as from a terminal, whose user may be impatient.
+            for pause in (0.05, 0.05, 0) if number == signal.SIGINT else (0,):
                 os.killpg(driver.pid, number)
                 time.sleep(pause)
         else:

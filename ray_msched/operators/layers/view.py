@@ -26,6 +26,15 @@ class View:
     def of(tensor: Tensor, broadcasts: bool = True) -> View:
         return View(tensor, tuple(range(tensor.ndim)), broadcasts)
 
+    @staticmethod
+    def made(shape: Sequence[int], element: Callable[..., Any], name: str, order: Order) -> View:
+        """`shape` and `element` are in the view's axes."""
+        places = [order.index(axis) for axis in range(len(order))]
+        tensor = ir.compute(
+            [shape[axis] for axis in order], lambda *i: element(*(i[p] for p in places)), name
+        )
+        return View(tensor, order)
+
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.tensor.shape[self.order.index(axis)] for axis in range(len(self.order)))
@@ -51,10 +60,7 @@ class View:
     ) -> View:
         """A new tensor, in this one's order unless given another. `labels` name its axes, if they fit."""
         order = self.order if order is None else order
-        places = [order.index(axis) for axis in range(len(order))]
-        tensor = ir.compute(
-            [shape[axis] for axis in order], lambda *i: element(*(i[place] for place in places)), name
-        )
+        tensor = View.made(shape, element, name, order).tensor
         if len(labels) == len(order):
             for axis, place in zip(tensor.axes, order, strict=True):
                 axis.domain.name = labels[place]

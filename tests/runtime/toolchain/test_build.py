@@ -60,7 +60,7 @@ def test_a_cache_that_cannot_be_written_stops_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_MSCHED_CACHE", str(tmp_path / "file"))
     assert compile_program(add_one(1, size=1)).library
     with pytest.raises(BuildError, match=r"(?s)undeclared.*RAY_MSCHED_CACHE"):
-        compile_program(program([], [], "return nothing;"))
+        compile_program(replace(add_one(1, size=1), source="int f(void) { return nothing; }"))
 
 
 def test_another_users_cache_can_be_read(tmp_path, monkeypatch):
