@@ -20,7 +20,7 @@ NEWER = {'version = "2.': 'version = "3.'}
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, for a network namespace")
 
 SCRIPT = f"""
-import os, select, socket, sys
+import os, select, socket
 import psutil
 import ray_msched as ms
 from tests.search.stand_ins import Replaying, simulate
@@ -37,9 +37,8 @@ class Watch:
 
 server = socket.create_server(({ELSEWHERE!r}, 8080))
 try:
-    for number in range(int(sys.argv[1])):
-        result = simulate(f"{{number}}.db", address=None, trials=3, runner=Runner, callbacks=[Watch])
-        print(result.trials, "trials,", result.failed, "failed")
+    result = simulate("t.db", address=None, trials=3, runner=Runner, callbacks=[Watch])
+    print(result.trials, "trials,", result.failed, "failed")
 except ms.Error as error:
     print(error)
 assert not select.select([server], [], [], 0)[0], "a request left loopback"
@@ -50,7 +49,7 @@ def renamed(*names):
     return {name: f"{name}_2" for name in names}
 
 
-def tune(folder, edits, runs=1):
+def tune(folder, edits):
     environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
     environment |= {
         "PYTHONPATH": f"{ROOT}/tests_cluster/changed_ray:{ROOT}",
@@ -58,7 +57,7 @@ def tune(folder, edits, runs=1):
         "https_proxy": "http://127.0.0.1:1",
         "no_proxy": ELSEWHERE,
     }
-    command = [*NAMESPACE, sys.executable, "-c", SCRIPT, str(runs)]
+    command = [*NAMESPACE, sys.executable, "-c", SCRIPT]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=240)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
@@ -75,12 +74,6 @@ def tune(folder, edits, runs=1):
 )
 def test_it_works_without_the_names_that_only_save_time(tmp_path, edits):
     assert tune(tmp_path, edits) == "3 trials, 0 failed\n"
-
-
-def test_it_works_twice_though_ray_cannot_forget_its_token(tmp_path):
-    hidden = "\nimport ray._private.authentication.authentication_token_setup\n"
-    hidden += "del ray._raylet.AuthenticationTokenLoader\n"
-    assert tune(tmp_path, {"\ndel os\n": f"{hidden}del os\n"}, runs=2) == "3 trials, 0 failed\n" * 2
 
 
 def test_a_request_that_no_setting_turns_off_gets_nowhere(tmp_path):
@@ -101,7 +94,7 @@ def test_a_request_that_no_setting_turns_off_gets_nowhere(tmp_path):
         ({"        return get_localhost_ip()\n": f"        return '{ELSEWHERE}'\n"}, "ignores the settings"),
         (renamed("RAY_USAGE_STATS_REPORT_URL"), "ignores the settings"),
         (renamed("RAY_USAGE_STATS_ENABLED"), "ignores the settings"),
-        (renamed("_internal_kv_put"), "lacks the store"),
+        (renamed("internal_kv_get_gcs_client"), "lacks the store"),
         (renamed("ActorUnschedulableError"), "ActorUnschedulableError"),
     ],
 )

@@ -72,7 +72,7 @@ class SqliteFile:
         self.readonly = readonly
         self._lock = threading.RLock()
         self._check_location()
-        self._location, self._commits = self.path.absolute(), 0
+        self._location, self._commits, self._is_open = self.path.absolute(), 0, True
         self._connect_and_open()
 
     def _connect_and_open(self) -> None:
@@ -88,13 +88,18 @@ class SqliteFile:
 
     def close(self) -> None:
         with self._lock:
-            if not self.readonly:
-                with suppress(sqlite3.Error):  # others still have it open; the last of them tidies up
-                    self._restore_if_deleted()
-                    self._connection.execute("PRAGMA busy_timeout = 0")
-                    self._checkpoint()
-                    self._connection.execute("PRAGMA journal_mode = DELETE")
-            self._connection.close()
+            try:
+                if not self.readonly and self._is_open:
+                    with self.explained():
+                        self._restore_if_deleted()
+                    # If others still have it open, the last of them tidies up.
+                    with suppress(sqlite3.Error, DatabaseError):
+                        self._connection.execute("PRAGMA busy_timeout = 0")
+                        self._checkpoint()
+                        self._connection.execute("PRAGMA journal_mode = DELETE")
+            finally:
+                self._is_open = False
+                self._connection.close()
 
     def query(self, statement: str, *values: object) -> list[Any]:
         with self.reading() as connection:
