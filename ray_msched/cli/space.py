@@ -28,7 +28,13 @@ def space(
     options = Options(**common.with_default_parts(given))
     context = make_context(options, as_dag(spec), resolve_target(target, options.threads))
     reports = survey(context, samples)
-    print(f"{context.dag.name} on {context.target}: {samples} samples\n")
+    print(f"{context.dag.name} on {context.target}: {samples} samples")
+    if not any(report.kind in ("space", "rule") and report.error for report in reports):
+        parameters = context.parameters()
+        count, spaces = parameters.count_schedules(), len(parameters.design_space.values)
+        size = f"at most {parameters.combinations:,}" if count is None else f"{count:,}"
+        print(f"{spaces} design spaces, with {len(list(parameters)) - 1} decisions and {size} schedules")
+    print()
     common.print_table(
         ["kind", "name", *(count.replace("_", " ") for count in _COUNTS)],
         ([report.kind, report.name, *(getattr(report, count) for count in _COUNTS)] for report in reports),

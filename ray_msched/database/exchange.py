@@ -20,6 +20,8 @@ from ray_msched.target import Target
 
 PathLike = str | os.PathLike[str]
 
+_REVISABLE = ("status", "error", "seconds", "confirmed_seconds", "audit_seconds", "chosen")
+
 
 def merge(sources: PathLike | Iterable[PathLike], into: PathLike) -> int:
     """Add the sources' records to `into`, which is created if need be. Return how many were new."""
@@ -108,8 +110,8 @@ def _absorb_record(connection: sqlite3.Connection, entry: TravellingRecord) -> t
     # Copies of one record differ only in what happened later: a rejection stands, else the newer timing.
     if status == "ok" and (record.status != "ok" or (entry.revised or 0) > (revised or 0)):
         connection.execute(
-            """UPDATE records SET status = ?, error = ?, seconds = ?, confirmed_seconds = ?, revised = ?
-            WHERE id = ?""",
-            (record.status, record.error, record.seconds, record.confirmed_seconds, entry.revised, id),
+            """UPDATE records SET status = ?, error = ?, seconds = ?, confirmed_seconds = ?,
+            audit_seconds = ?, chosen = ?, revised = ? WHERE id = ?""",
+            (*(getattr(record, name) for name in _REVISABLE), entry.revised, id),
         )
     return False, run, task

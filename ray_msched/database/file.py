@@ -200,12 +200,15 @@ class SqliteFile:
 
     def _open(self) -> None:
         with self.reading():
-            is_blank = self._is_blank()
+            version = self._version()
         if self.readonly:
-            if is_blank:
+            if version < schema.FORMAT_VERSION:  # a copy is migrated, and the file stays as it is
+                copy = _connect(self._location, "memory")
+                if version:
+                    self._connection.backup(copy)
                 self._connection.close()
-                self._connection = _connect(self._location, "memory")
-                self._create_tables()
+                self._connection = copy
+                self._migrate()
             self._connection.execute("PRAGMA query_only = ON")
             return
         (verdict,) = self._connection.execute("PRAGMA quick_check(1)").fetchone()
@@ -214,14 +217,11 @@ class SqliteFile:
         self._connection.execute("PRAGMA foreign_keys = ON")
         self._connection.execute("PRAGMA wal_autocheckpoint = 0")
         with self.writing():
-            if is_blank and self._is_blank():  # another run may have come first
-                self._create_tables()
-            # Always a real write, so that an unwritable file is found now and not after the first trial.
-            self._connection.execute(f"PRAGMA user_version = {schema.FORMAT_VERSION}")
+            self._migrate()
         self._start_write_ahead_log()
 
-    def _is_blank(self) -> bool:
-        """Whether the file is yet to be set up. Raises unless it is that, or ours."""
+    def _version(self) -> int:
+        """0 for a file that is yet to be set up. Raises unless it is that, or ours."""
         application, version, pages = (
             self._connection.execute(f"PRAGMA {name}").fetchone()[0]
             for name in ("application_id", "user_version", "page_count")
@@ -231,18 +231,22 @@ class SqliteFile:
                 f"{self.path} has format {version}, and this release reads format {schema.FORMAT_VERSION}. "
                 "It was left as it is.\nFix: upgrade ray-msched, or name another file."
             )
-        if (application, version) == (schema.APPLICATION_ID, schema.FORMAT_VERSION):
-            return False
+        if application == schema.APPLICATION_ID and version > 0:
+            return version
         has_tables = self._connection.execute("SELECT 1 FROM sqlite_master").fetchone()
         # SQLite takes a file of one byte for an empty one.
         if application or version or has_tables or (pages == 0 and self.path.stat().st_size):
             raise DatabaseError(f"{self.path} {_FOREIGN}")
-        return True
+        return 0
 
-    def _create_tables(self) -> None:
-        for statement in schema.TABLES:
-            self._connection.execute(statement)
-        self._connection.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
+    def _migrate(self) -> None:
+        version = self._version()  # again, since another run may have come first
+        steps = schema.MIGRATIONS | {0: (*schema.TABLES, f"PRAGMA application_id = {schema.APPLICATION_ID}")}
+        for earlier in range(version, schema.FORMAT_VERSION):
+            for statement in steps[earlier]:
+                self._connection.execute(statement)
+        # Always a real write, so that an unwritable file is found now and not after the first trial.
+        self._connection.execute(f"PRAGMA user_version = {schema.FORMAT_VERSION}")
 
     def _start_write_ahead_log(self) -> None:
         # Changing the journal mode does not always wait for other connections by itself.

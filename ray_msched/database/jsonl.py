@@ -20,7 +20,7 @@ from ray_msched.ir import ComputeDAG
 from ray_msched.schedule import Trace
 from ray_msched.target import Target
 
-VERSION = 1
+VERSION = 2  # which only added fields to the records of version 1
 HEADER = {"type": "ray-msched-records", "version": VERSION}
 
 _RECORD_FIELDS = {"run": str, "serial": int, "workload": str, "target": str, "cache": str}
@@ -105,7 +105,7 @@ class _Reader:
             raise ValueError("it is not a JSON object.")
         kind = line.pop("type", None)
         if kind == HEADER["type"]:  # may come again, where exports were concatenated
-            if line.get("version") != VERSION:
+            if line.get("version") not in range(1, VERSION + 1):
                 raise ValueError(f"version {line.get('version')!r} needs another release of ray-msched.")
             self.has_header = True
         elif not self.has_header:

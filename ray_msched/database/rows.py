@@ -9,7 +9,7 @@ import zlib
 from typing import Any
 
 from ray_msched.database.file import DatabaseError
-from ray_msched.database.record import CACHE_MODES, Record, Run
+from ray_msched.database.record import CACHE_MODES, REPLAYED, Record, Run
 from ray_msched.database.schema import VALUE_COLUMNS
 from ray_msched.database.standing import initial_standing
 
@@ -45,8 +45,8 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def check_cache(cache: str) -> None:
-    if cache not in CACHE_MODES:
+def check_cache(cache: str, or_replayed: bool = True) -> None:
+    if cache not in CACHE_MODES and not (or_replayed and cache == REPLAYED):
         raise DatabaseError(f"Unknown cache mode {cache!r}.\nFix: use {' or '.join(map(repr, CACHE_MODES))}.")
 
 
@@ -68,7 +68,7 @@ def insert_record(
         (serial,) = connection.execute(query, (run,)).fetchone()
     trace = None
     if record.trace is not None:
-        text = as_text(record.trace).encode()
+        text = record.trace if isinstance(record.trace, bytes) else as_text(record.trace).encode()
         if dictionary is None:
             dictionary = text
             connection.execute("UPDATE tasks SET dictionary = ? WHERE id = ?", (dictionary, task))

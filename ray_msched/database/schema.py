@@ -1,7 +1,7 @@
-"""Format 1 of the file. Any change to a table or to a column's meaning takes a new version."""
+"""The file's format: the tables of version 1, and the steps from each version to the next."""
 
 APPLICATION_ID = int.from_bytes(b"msch")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 TABLES = (
     """CREATE TABLE workloads (
@@ -60,6 +60,20 @@ TABLES = (
     "CREATE INDEX records_by_standing ON records (task, standing, seconds)",
 )
 
+MIGRATIONS = {
+    1: tuple(
+        f"ALTER TABLE records ADD COLUMN {column}"
+        for column in (
+            "search_seconds REAL",
+            "model_seconds REAL",
+            "audit_seconds REAL",
+            "chosen INTEGER",
+            "optimum_seconds REAL",
+            "variant TEXT",
+        )
+    )
+}
+
 # The fields of a `Record` that are stored as they are, each in the column of its name.
 VALUE_COLUMNS: dict[str, type] = {
     "node": str,
@@ -79,4 +93,10 @@ VALUE_COLUMNS: dict[str, type] = {
     "build_seconds": float,
     "run_seconds": float,
     "started": float,
+    "search_seconds": float,
+    "model_seconds": float,
+    "audit_seconds": float,
+    "chosen": int,
+    "optimum_seconds": float,
+    "variant": str,
 }

@@ -10,7 +10,7 @@ import platform
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from importlib import metadata
@@ -19,7 +19,7 @@ from typing import Any, Self
 
 from ray_msched.database import rows
 from ray_msched.database.file import DatabaseError, SqliteFile
-from ray_msched.database.record import Record, Run
+from ray_msched.database.record import Brief, Record, Run
 from ray_msched.database.standing import settle
 from ray_msched.ir import ComputeDAG
 from ray_msched.ir.dtypes import itemsize
@@ -110,6 +110,18 @@ class Database:
             for run, task in {_place(connection, id)[:2] for id in seconds}:
                 settle(connection, run, task)
 
+    def commit_audit(self, seconds: Mapping[int, float | None], chosen: Collection[int]) -> None:
+        """Store timings that no ranking uses, by record id; None erases one. `chosen` won their searches."""
+        with self.file.writing() as connection:
+            connection.executemany(
+                """UPDATE records SET audit_seconds = :seconds, chosen = :chosen, revised = :now
+                WHERE id = :id AND (audit_seconds IS NOT :seconds OR chosen IS NOT :chosen)""",
+                [
+                    {"id": id, "seconds": value, "chosen": 1 if id in chosen else None, "now": time.time()}
+                    for id, value in seconds.items()
+                ],
+            )
+
     def reject(self, id: int, status: str, error: str | None) -> None:
         """Turn a record into a failure. Wrong numbers condemn all the task's trials of its program."""
         if status == "ok":
@@ -122,7 +134,7 @@ class Database:
                 rejected.update(connection.execute(query, (task, program)))
             connection.executemany(
                 """UPDATE records SET status = ?, error = ?, seconds = NULL, confirmed_seconds = NULL,
-                revised = ? WHERE id = ?""",
+                audit_seconds = NULL, chosen = NULL, revised = ? WHERE id = ?""",
                 [(status, rows.stored(error, str), time.time(), each) for each in rejected],
             )
             for run in set(rejected.values()):
@@ -166,6 +178,22 @@ class Database:
         source, values = _selection(dag, target, cache, run, arm, experiment)
         ids = self._column(f"SELECT records.id {source} ORDER BY records.id", *values)
         return map(self.record, ids)
+
+    def briefs(
+        self,
+        dag: ComputeDAG | str,
+        target: Target | str,
+        *,
+        cache: str = "warm",
+        run: str | None = None,
+        experiment: str | None = None,
+    ) -> list[Brief]:
+        """The same records as `records` gives, without their traces and most of their fields."""
+        source, values = _selection(dag, target, cache, run, None, experiment)
+        fields = ", ".join(["records.id", "runs.id", *Brief._fields[2:]])
+        return list(
+            map(Brief._make, self.file.query(f"SELECT {fields} {source} ORDER BY records.id", *values))
+        )
 
     def record(self, id: int) -> Record:
         query = f"SELECT {rows.RECORD_FIELDS} FROM records {rows.RECORD_JOINS} WHERE records.id = ?"

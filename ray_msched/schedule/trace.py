@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -49,6 +50,11 @@ class Trace:
         if instruction not in self.instructions:
             raise Error(f"that {instruction.kind} instruction is not one of this trace's.")
         return self.instructions.index(instruction)
+
+    @property
+    def packed(self) -> bytes:
+        """For another process of the same run. Nothing packed is ever stored."""
+        return pickle.dumps(self)
 
     def without_decisions(self) -> Trace:
         return Trace(self.instructions)

@@ -5,6 +5,7 @@ from ray_msched.search.callback import MeasureCallback
 from ray_msched.search.candidate import Candidate
 from ray_msched.search.driver import Outcome, run_tasks
 from ray_msched.search.evolutionary import Evolutionary
+from ray_msched.search.optuna_search import OptunaSearch
 from ray_msched.search.replay import ReplayFunc, ReplayTrace
 from ray_msched.search.strategy import SearchSetup, SearchStrategy
 from ray_msched.search.task import Settings, Task, TaskStatus
@@ -27,6 +28,7 @@ __all__ = [
     "MeasureCallback",
     "Measurement",
     "Node",
+    "OptunaSearch",
     "Outcome",
     "Population",
     "ReplayFunc",

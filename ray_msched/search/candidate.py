@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import pickle
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,9 +23,15 @@ class Candidate:
     predicted: float | None = None
 
     @classmethod
-    def of(cls, sch: Schedule, origin: str = "random", features: np.ndarray | None = None) -> Candidate:
+    def of(
+        cls,
+        sch: Schedule,
+        origin: str = "random",
+        features: np.ndarray | None = None,
+        predicted: float | None = None,
+    ) -> Candidate:
         """`sch` must be postprocessed, as the schedules of `TuneContext.sample` and `mutate` are."""
-        return cls(pickle.dumps(sch.trace), sch.fingerprint(), origin, features)
+        return cls(sch.trace.packed, sch.fingerprint(), origin, features, predicted)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The driver receives dozens for each trial, and a dataclass's own way is slow."""
@@ -32,4 +39,7 @@ class Candidate:
 
     @property
     def trace(self) -> Trace:
-        return pickle.loads(self.packed)
+        return _unpacked(self.packed)
+
+
+_unpacked = functools.lru_cache(256)(pickle.loads)  # the best few are read again for every generation

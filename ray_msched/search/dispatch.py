@@ -13,11 +13,11 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ray_msched.database.record import NODE_FAILED
-from ray_msched.runtime import Measurement
+from ray_msched.runtime import Measurement, Problem
 from ray_msched.search.candidate import Candidate
 from ray_msched.search.events import Events
 from ray_msched.search.task import Settings, TaskStatus
@@ -85,6 +85,8 @@ class Dispatcher:
         self._building: Counter[str] = Counter()
         self._timing: set[str] = set()
         self._in_flight: Counter[Target] = Counter()
+        self._handles: dict[object, tuple[Any, Any]] = {}
+        self._callers: dict[bytes, bytes] = {}
         self._jobs = 0
         self.may_time = True
         """While false, builds run on to a second burst."""
@@ -93,6 +95,24 @@ class Dispatcher:
     @property
     def is_idle(self) -> bool:
         return not self._running and not any(self._in_flight.values()) and not self._held
+
+    def subject(self, status: TaskStatus, problem: Problem | None = None) -> Subject:
+        """The tasks of one workload share its handles."""
+        if (key := (status.dag, problem)) not in self._handles:
+            share = self._workers.share
+            self._handles[key] = share(status.dag), share(problem or Problem(status.dag))
+        return Subject(status, *self._handles[key])
+
+    def run_until_idle(self, target: Target) -> None:
+        """For jobs that need no strategy. Those that lose their last node are dropped."""
+        while not self.is_idle:
+            self.refresh()
+            if not self.offers(target):
+                self.drop_waiting(target)
+            self.release_held()
+            self.start_bursts(hurry=not self._unbuilt)
+            self.start_builds()
+            self._events.handle(0.1 * bool(self._running))
 
     def refresh(self) -> None:
         if (nodes := self._workers.nodes()) != self._nodes:
@@ -143,7 +163,7 @@ class Dispatcher:
         self.start_builds()
 
     def time(self, job: Job) -> None:
-        job.since, job.crashes = time.monotonic(), 0
+        job.since, job.crashes, job.mishaps = time.monotonic(), 0, 0
         self._in_flight[job.target] += 1
         self._untimed[job.target].append(job)
 
@@ -247,6 +267,9 @@ class Dispatcher:
             if _deserves_another_try(job, job.built.failure):
                 self._unbuilt.append(job)
                 return
+            if artifact := job.built.artifact:  # each comes with its own copy of the one caller
+                caller = self._callers.setdefault(artifact.caller, artifact.caller)
+                job.built = replace(job.built, artifact=replace(artifact, caller=caller))
             self.build_seconds += 0.25 * (job.built.seconds - self.build_seconds)
             self._deliver(job, node, job.on_built)
 

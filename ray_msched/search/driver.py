@@ -6,6 +6,7 @@ import contextlib
 import functools
 import math
 import time
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,11 +15,13 @@ from cost_models import CostModelError
 from ray_msched.database import Database, DatabaseError, Record
 from ray_msched.errors import Error
 from ray_msched.runtime import Artifact
+from ray_msched.search.audit import hold_audit
 from ray_msched.search.budget import Budget
 from ray_msched.search.callback import MeasureCallback
 from ray_msched.search.dispatch import Dispatcher, Job
 from ray_msched.search.events import Events
 from ray_msched.search.final import hold_finals
+from ray_msched.search.history import Histories
 from ray_msched.search.learner import Learner, TorchImport
 from ray_msched.search.strategy import BATCH_SIZE
 from ray_msched.search.task import Settings, Task, TaskStatus
@@ -31,6 +34,7 @@ from ray_msched.search.workers.runner import LocalRunner, Runner
 
 _TICK = 0.1  # seconds between looks at the clock and the nodes, when nothing happens
 _GRACE = 0.4  # seconds for which late work is awaited, since killing its worker costs more
+_TASKS_IN_A_WAVE = 256
 _SILENCE = 30.0  # seconds that a strategy may say "wait" with nothing to wait for
 
 
@@ -70,18 +74,57 @@ def run_tasks(
         run, settings, database, workers, events, dispatcher, callbacks, Neighbourhood(database)
     )
     learners = {id(task.cost_model): Learner(task.cost_model) for task in tasks}
-    everyone = [Trials(task, learners[id(task.cost_model)], services) for task in tasks]
+    outcomes: dict[int, Outcome] = {}
+    counts: Counter[str] = Counter(trials=0, failed=0)
+
+    def summary() -> dict[str, Any]:
+        models = [learner.model for learner in learners.values()]
+        return dict(counts) | {
+            "wall_seconds": settings.elapsed,
+            "training_seconds": sum(model.training_seconds for model in models),
+            "prediction_seconds": sum(model.prediction_seconds for model in models),
+        }
+
     try:
-        _Driver(everyone, services, scheduler or GradientBased()).run()
+        for dag in dict.fromkeys(task.context.dag for task in tasks):
+            database.commit_workload(dag)
+        for target in dict.fromkeys(task.context.target for task in tasks):
+            database.commit_target(target)
+        for wave in _waves(tasks, settings):
+            histories = Histories(database, settings)
+            everyone = [
+                Trials(task, learners[id(task.cost_model)], services, histories.of(task)) for task in wave
+            ]
+            try:
+                _Driver(everyone, services, scheduler or GradientBased()).run()
+            finally:
+                counts["trials"] += sum(each.status.trials - each.resumed_trials for each in everyone)
+                counts["failed"] += sum(each.status.failed - each.resumed_failures for each in everyone)
+            outcomes |= {id(trials.task): _outcome(trials, run) for trials in everyone}
     except BaseException as error:
         dispatcher.abandon()
         with contextlib.suppress(DatabaseError):  # it may be what failed
-            database.end_run(run, _summary(everyone, settings) | {"stopped_by": type(error).__name__})
+            database.end_run(run, summary() | {"stopped_by": type(error).__name__})
         if isinstance(error, CostModelError):
             raise Error(str(error)) from error
         raise
-    database.end_run(run, _summary(everyone, settings))
-    return [_outcome(trials, run) for trials in everyone]
+    database.end_run(run, summary())
+    return [outcomes[id(task)] for task in tasks]
+
+
+def _waves(tasks: Sequence[Task], settings: Settings) -> list[list[Task]]:
+    """A few workloads at a time, with all their arms, unless they share a budget. That bounds the memory."""
+    if settings.trials or settings.seconds or settings.arm_trials or not all(task.trials for task in tasks):
+        return [list(tasks)]
+    by_workload = defaultdict(list)
+    for task in tasks:
+        by_workload[task.context.dag].append(task)
+    waves: list[list[Task]] = [[]]
+    for rivals in by_workload.values():
+        if waves[-1] and len(waves[-1]) + len(rivals) > _TASKS_IN_A_WAVE:
+            waves.append([])
+        waves[-1] += rivals
+    return waves
 
 
 class _Driver:
@@ -100,16 +143,26 @@ class _Driver:
         TorchImport.begin([trials.task for trials in self._everyone], self._settings)
         budget, slots = self._budget, sum(node.slots for node in self._services.workers.nodes())
         for trials in self._everyone:
-            trials.begin(budget.expected_trials(trials, slots), functools.partial(budget.progress, trials))
+            trials.resume(budget.expected_trials(trials, slots), functools.partial(budget.progress, trials))
         while self._step():
             self._services.events.handle(_TICK)
         self._dispatcher.abandon()
         for trials in self._everyone:
             trials.close()
         hold_finals(self._everyone, self._services)
+        if self._settings.audits:
+            self._hold_audits()
         for learner in self._learners:
             if learner.is_ready and learner.update_seconds < self._settings.seconds_left:
                 learner.update()
+
+    def _hold_audits(self) -> None:
+        services = self._services
+        built = {leader.record.id: leader.job.built for trials in self._everyone for leader in trials.leaders}
+        for trials in {(t.status.dag.structural_hash, t.status.target): t for t in self._everyone}.values():
+            hold_audit(
+                trials.subject, services.run, services.database, self._dispatcher, self._settings, built
+            )
 
     def _step(self) -> bool:
         """Start whatever can be started, and say whether the search goes on."""
@@ -164,7 +217,7 @@ class _Driver:
         if not self._dispatcher.is_idle:
             return
         for learner in self._learners:
-            learner.update()
+            learner.update_for_all()
         waiting: set[Trials] = set()
         while len(self._round) < BATCH_SIZE and (
             able := [t for t in self._budget.live() if t not in waiting]
@@ -203,17 +256,6 @@ class _Driver:
                         lost = sum(job.subject is trials.subject for job in dropped)
                         trials.status.in_flight = max(trials.status.in_flight - lost, 0)
                         trials.revisiting = 0
-
-
-def _summary(everyone: Sequence[Trials], settings: Settings) -> dict[str, Any]:
-    models = [learner.model for learner in dict.fromkeys(trials.learner for trials in everyone)]
-    return {
-        "trials": sum(trials.status.trials - trials.resumed_trials for trials in everyone),
-        "failed": sum(trials.status.failed - trials.resumed_failures for trials in everyone),
-        "wall_seconds": settings.elapsed,
-        "training_seconds": sum(model.training_seconds for model in models),
-        "prediction_seconds": sum(model.prediction_seconds for model in models),
-    }
 
 
 def _outcome(trials: Trials, run: str) -> Outcome:

@@ -45,6 +45,7 @@ class Evolutionary(SearchStrategy):
     """
 
     name = "evolutionary"
+    proposes_first = True
 
     def __init__(
         self, *, population: int | None = None, generations: int | None = None, descent_share: float = 0.2

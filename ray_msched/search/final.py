@@ -23,9 +23,9 @@ _LOSSES = 3
 
 
 def final_seconds(trials: Trials) -> float:
-    """About how long the task's final will take."""
+    """About how long the task's final, and the audit of its winner, will take."""
     timed = [leader.job.timed.seconds for leader in trials.leaders if leader.job.timed]
-    return _ROUNDS * statistics.median(timed or [0.0]) * max(len(_finalists(trials)), 2)
+    return statistics.median(timed or [0.0]) * (_ROUNDS * max(len(_finalists(trials)), 2) + 1)
 
 
 def hold_finals(everyone: Sequence[Trials], services: Services) -> None:

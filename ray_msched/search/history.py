@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections import deque
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ray_msched.database import Database, Record
+from ray_msched.database.record import Brief
 from ray_msched.database.traces import schedule_of
 from ray_msched.errors import Error
 from ray_msched.runtime import device_lock
@@ -20,43 +21,60 @@ _BEST, _RECENT = 64, 192  # records replayed to warm the model; more would slow 
 
 @dataclass
 class History:
+    database: Database
+    task: Task
     count: int = 0
-    programs: set[str] = field(default_factory=set)
-    trials: list[float | None] = field(default_factory=list)
-    """The seconds of each, oldest first. A repeat timing is not a trial."""
-    best: list[tuple[Candidate, Record]] = field(default_factory=list)
-    timed: list[tuple[Candidate, float]] = field(default_factory=list)
-    """The best and the most recent, with infinite seconds for a failure."""
+    briefs: list[Brief] = field(default_factory=list)
+    """Oldest first, without the failures of machines."""
 
+    @property
+    def best(self) -> list[Brief]:
+        """Those that work, best first, each program once."""
+        working = sorted(
+            (each for each in self.briefs if each.standing), key=lambda b: (b.standing, b.seconds)
+        )
+        firsts = {each.program or each.id: each for each in reversed(working)}
+        return [each for each in working if firsts[each.program or each.id] is each]
 
-def read_history(
-    database: Database, task: Task, settings: Settings, extractor: FeatureExtractor | None
-) -> History:
-    dag, target, history = task.context.dag, task.context.target, History()
-    cache, arm, experiment = settings.cache, task.arm, settings.experiment
-    recent: deque[Record] = deque(maxlen=_RECENT)
-    for record in database.records(dag, target, cache=cache, arm=arm, experiment=experiment):
-        history.count += 1
-        if record.blames_machine:
-            continue
-        recent.append(record)
-        if record.trial:
-            history.trials.append(record.seconds)
-        if record.program:
-            history.programs.add(record.program)
-    best = database.top_k(dag, target, _BEST, cache=cache, arm=arm, experiment=experiment)
-    best_ids = {record.id for record in best}
-    for record in best + [record for record in recent if record.id not in best_ids]:
+    def candidate(
+        self, brief: Brief, extractor: FeatureExtractor | None = None
+    ) -> tuple[Candidate, Record] | None:
+        """None if this version refuses the trace."""
+        record, context = self.database.record(brief.id), self.task.context
         try:
             with device_lock().shared():
-                sch = schedule_of(record, dag)
+                sch = schedule_of(record, context.dag)
                 if extractor is None:
-                    candidate = Candidate.of(sch, "database")
-                else:
-                    (candidate,) = featurised(task.context, extractor, [(sch, "database")])
+                    return Candidate.of(sch, "database"), record
+                return featurised(context, extractor, [(sch, "database")])[0], record
         except Error:
-            continue  # this version refuses the trace, so it can teach nothing
-        history.timed.append((candidate, record.best_estimate or math.inf))
-        if record.id in best_ids:
-            history.best.append((candidate, record))
-    return history
+            return None
+
+    def timed(self, extractor: FeatureExtractor | None) -> list[tuple[Candidate, float]]:
+        """The best and the most recent, with infinite seconds for a failure."""
+        chosen = dict.fromkeys(self.best[:_BEST] + self.briefs[-_RECENT:])
+        found = filter(None, (self.candidate(brief, extractor) for brief in chosen))
+        return [(candidate, record.best_estimate or math.inf) for candidate, record in found]
+
+
+class Histories:
+    """Reads a workload's records once, however many arms ask in turn."""
+
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self._database, self._settings = database, settings
+        self._by_arm: dict[tuple[str, str], dict[str | None, list[Brief]]] = {}
+
+    def of(self, task: Task) -> History:
+        if not self._settings.history:
+            return History(self._database, task)
+        key = task.context.dag.structural_hash, task.context.target.key
+        if key not in self._by_arm:
+            arms = self._by_arm[key] = defaultdict(list)
+            selection = {"cache": self._settings.cache, "experiment": self._settings.experiment}
+            for brief in self._database.briefs(*key, **selection):  # type: ignore[arg-type]
+                for arm in {None, brief.arm}:  # a task without a label learns from all
+                    arms[arm].append(brief)
+        briefs = self._by_arm[key][task.arm]
+        return History(
+            self._database, task, len(briefs), [each for each in briefs if not each.blames_machine]
+        )

@@ -25,6 +25,10 @@ _WORTH_IMPORTING_TORCH = 12.0  # seconds of budget; a shorter run does better to
 class _ClockedModel(CheckedModel):
     training_seconds = prediction_seconds = 0.0
 
+    @property
+    def seconds(self) -> float:
+        return self.training_seconds + self.prediction_seconds
+
     def update(self, features: Sequence[np.ndarray], seconds: np.ndarray, groups: np.ndarray) -> None:
         began = time.monotonic()
         super().update(features, seconds, groups)
@@ -43,9 +47,11 @@ class Learner:
         self.extractor: FeatureExtractor = self.model.extractor or PerStoreFeature()
         self.update_seconds = 0.0
         self._lessons: list[tuple[np.ndarray, float, int]] = []
-        self._next_update = 0.0
+        self._next_update = self._unclaimed_seconds = 0.0
 
-    def observe(self, features: np.ndarray, seconds: float | None, group: int) -> None:
+    def observe(self, features: np.ndarray, seconds: float | None, group: int, workload: str) -> None:
+        if isinstance(seen := getattr(self.model.model, "trained_on", None), set):
+            seen.add(workload)
         usable = seconds is not None and 0 < seconds < math.inf
         self._lessons.append((features, seconds if usable and seconds else math.inf, group))
 
@@ -57,6 +63,20 @@ class Learner:
     def is_ready(self) -> bool:
         """Whether an update would start at once, without first importing torch."""
         return not needs_torch(self.model.model) and not TorchImport.running()
+
+    @property
+    def waiting_lessons(self) -> int:
+        return len(self._lessons)
+
+    def update_for_all(self) -> None:
+        """An update that no task asked for. The next trial of any of them bears its cost."""
+        began = self.model.seconds
+        self.update()
+        self._unclaimed_seconds += self.model.seconds - began
+
+    def take_unclaimed_seconds(self) -> float:
+        seconds, self._unclaimed_seconds = self._unclaimed_seconds, 0.0
+        return seconds
 
     def update(self) -> None:
         if not self._lessons:

@@ -57,6 +57,9 @@ class SearchStrategy:
     uses_cost_model = True
     """If false, no features are extracted and the model is not trained."""
 
+    proposes_first = False
+    """If true, it proposes `setup.first` itself. Otherwise the driver measures those before asking it."""
+
     _setup: SearchSetup | None = None
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from cost_models import CostModel
@@ -27,6 +27,8 @@ class Task:
     """The inputs to check and time with; seeded random ones by default."""
     first: tuple[Schedule, ...] = ()
     """Schedules worth measuring before any search."""
+    find_first: Callable[[], Schedule] | None = None
+    """Gives one more. It is called only when the task starts, since it may take a search of its own."""
     transfers: bool = True
     """Whether a task with no records starts from those of similar workloads."""
     seed: int = 0
@@ -64,6 +66,8 @@ class Settings:
     """How long a task waits when no node offers its target."""
     experiment: str | None = None
     """Stored with the run. Tasks learn only from this experiment's records, which count towards budgets."""
+    audits: bool = True
+    """Whether the run ends by timing what each search chose once more, for comparisons."""
 
     @property
     def elapsed(self) -> float:

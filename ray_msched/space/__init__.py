@@ -12,6 +12,7 @@ from ray_msched.space.mutators import (
     MutateTileSize,
     MutateUnroll,
 )
+from ray_msched.space.parameters import Parameter, Parameters
 from ray_msched.space.postprocs import (
     DisallowDynamicLoop,
     LimitRecomputation,
@@ -77,6 +78,8 @@ __all__ = [
     "MutateUnroll",
     "Mutator",
     "ParallelizeVectorizeUnroll",
+    "Parameter",
+    "Parameters",
     "PartContext",
     "PartReport",
     "PerStoreFeature",

@@ -46,7 +46,10 @@ class TensorInfo(ArgInfo):
 class MeasureCandidate:
     sch: Schedule
     args_info: tuple[ArgInfo, ...]
+    origin: str | None = None
+    """For the frame's column of that name; the strategy's name by default."""
+    predicted: float | None = None
 
     @staticmethod
-    def of(sch: Schedule) -> MeasureCandidate:
-        return MeasureCandidate(sch, ArgInfo.from_dag(sch.dag))
+    def of(sch: Schedule, origin: str | None = None, predicted: float | None = None) -> MeasureCandidate:
+        return MeasureCandidate(sch, ArgInfo.from_dag(sch.dag), origin, predicted)

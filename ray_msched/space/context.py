@@ -13,8 +13,10 @@ from typing import Any
 from ray_msched.errors import Error, IllegalStep
 from ray_msched.ir.dag import ComputeDAG
 from ray_msched.schedule import Schedule, Trace
+from ray_msched.schedule.sampling import Decision
 from ray_msched.space.decisions import nearby_decisions
 from ray_msched.space.generators import PostOrderApply, as_generator, has_changed
+from ray_msched.space.parameters import Grid, Parameters, survey_grid
 from ray_msched.space.presets import defaults
 from ray_msched.space.protocols import Mutator, Postproc, ScheduleFunction, ScheduleRule, SpaceGenerator
 from ray_msched.target import Target, resolve_target
@@ -95,6 +97,16 @@ class TuneContext:
             self._spaces = self.generate()
         return self._spaces
 
+    def parameters(self) -> Parameters:
+        """The decisions, with their types and values, for a standard optimiser."""
+        return Parameters(self)
+
+    def grid(self) -> Grid:
+        return survey_grid(self)
+
+    def nearby(self, trace: Trace, position: int) -> list[Decision]:
+        return nearby_decisions(self.dag, trace, position)
+
     def generate(self) -> list[Trace]:
         """Run the space generator again."""
         name = type(self.space).__name__
@@ -168,7 +180,7 @@ class TuneContext:
         """The traces with one decision moved by one step."""
         trace = trace.remove_postproc()
         for position in trace.decisions:
-            for decision in nearby_decisions(self.dag, trace, position):
+            for decision in self.nearby(trace, position):
                 yield trace.with_decision(position, decision)
 
     def note_failure(self, name: str, error: Exception) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 
 from ray_msched.ir.dag import ComputeDAG
 from ray_msched.schedule import Schedule, StageRef, Trace
+from ray_msched.schedule.sampling import Decision
 from ray_msched.space.candidate import MeasureCandidate
 from ray_msched.target import Target
 
@@ -30,6 +31,9 @@ class PartContext(Protocol):
     target: Target
     rng: Random
     """The only source of randomness, so that a seed repeats a search."""
+
+    def nearby(self, trace: Trace, position: int) -> list[Decision]:
+        """The values that lie one step from that decision of the trace."""
 
 
 class GeneratorContext(PartContext, Protocol):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ray_msched.codegen import Program, generate
 from ray_msched.database import Database, Record
+from ray_msched.database.rows import check_cache
 from ray_msched.database.traces import schedule_of
 from ray_msched.errors import Error, NotTuned
 from ray_msched.ir import ComputeDAG
@@ -110,6 +111,7 @@ def best_choice(
     dag: ComputeDAG, db: str | os.PathLike[str], target: str | Target | None, threads: int | None, cache: str
 ) -> Choice:
     here = resolve_target(target, threads)
+    check_cache(cache, or_replayed=False)
     with _opened(db) as database:
         stored = database.targets(dag)
         chosen = _stored_target(stored, target, threads, here)

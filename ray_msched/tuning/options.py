@@ -46,7 +46,7 @@ class Options:
     threads: int | None = option(None, "Threads that a kernel may use; all cores by default.")
     cost_model: Part[CostModel] = option("mlp", "mlp, xgboost, analytic, random or module:Class.")
     strategy: Part[SearchStrategy] = option(
-        "evolutionary", "evolutionary, replay-trace, replay-func or module:Class."
+        "evolutionary", "evolutionary, replay-trace, replay-func, optuna or module:Class."
     )
     address: str | None = option(None, "HOST:PORT or auto joins a Ray cluster; in-process uses no Ray.")
     space: Part[SpaceGenerator | ScheduleFunction] | None = option(
@@ -63,6 +63,7 @@ class Options:
     history: bool = option(True, "Whether to use the database's earlier records.")
     pretrained: bool = option(True, "Whether the MLP starts from the shipped weights.")
     transfer: bool = option(True, "Whether to start from similar workloads' records.")
+    default_start: bool = option(True, "Whether the first trial is the default schedule.")
     cache: str = option("warm", "warm, or cold for inputs that will not be in cache.")
     deterministic: bool = option(False, "Take results in order, so that a seeded search can be repeated.")
     patience: int | None = option(None, "Stop after this many trials in a row that gain less than 1%.")

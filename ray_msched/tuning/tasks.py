@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from cost_models import CostModel, CostModelError, MlpModel, make_cost_model
 from ray_msched.errors import Error
 from ray_msched.ir import ComputeDAG
-from ray_msched.runtime import Problem
-from ray_msched.search import Evolutionary, ReplayFunc, ReplayTrace, SearchStrategy, Task
+from ray_msched.runtime import Problem, device_lock
+from ray_msched.schedule import Schedule
+from ray_msched.search import Evolutionary, OptunaSearch, ReplayFunc, ReplayTrace, SearchStrategy, Task
 from ray_msched.space import TuneContext, default_schedule, defaults
 from ray_msched.target import Target
 from ray_msched.tuning.options import Options
 from ray_msched.tuning.parts import make_part, make_parts
 
-STRATEGIES = {strategy.name: strategy for strategy in (Evolutionary, ReplayTrace, ReplayFunc)}
+STRATEGIES = {strategy.name: strategy for strategy in (Evolutionary, ReplayTrace, ReplayFunc, OptunaSearch)}
 
 _LIFE_CYCLE = ("pre_tuning", "generate_measure_candidates", "notify_runner_results", "post_tuning")
 
@@ -26,15 +28,16 @@ def make_tasks(
 ) -> list[Task]:
     """One for each workload on each target, with one cost model for all."""
     model, strategies = _cost_model(options), make_strategies(options, len(problems) * len(targets))
-    is_default_space = options.space is None and options.rules is None and options.postprocs is None
-    has_default = is_default_space and not isinstance(strategies[0], ReplayTrace)  # which would ignore it
+    has_default = options.default_start and searches_default_space(options)
     tasks = [
         Task(
             context=make_context(options, problem.dag, target),
             strategy=strategies.pop(0),
             cost_model=model,
             problem=problem,
-            first=(default_schedule(problem.dag, target, options.pretrained),) if has_default else (),
+            find_first=functools.partial(_default, problem.dag, target, options.pretrained)
+            if has_default
+            else None,
             transfers=options.transfer,
             seed=options.seed,
             weight=weight,
@@ -43,9 +46,19 @@ def make_tasks(
         for problem, weight in zip(problems, weights, strict=True)
         for target in targets
     ]
-    for task in [] if is_default_space else tasks:
+    for task in [] if searches_default_space(options) else tasks[: len(targets)]:
         task.context.design_spaces()  # so that a rule's error comes before Ray's start
     return tasks
+
+
+def searches_default_space(options: Options) -> bool:
+    return options.space is None and options.rules is None and options.postprocs is None
+
+
+@functools.lru_cache(256)
+def _default(dag: ComputeDAG, target: Target, pretrained: bool) -> Schedule:
+    with device_lock().shared():
+        return default_schedule(dag, target, pretrained)
 
 
 def make_strategies(options: Options, count: int) -> list[SearchStrategy]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -46,6 +47,8 @@ class Generation:
     """How much of the list of taken fingerprints the population has; one that was restarted has none."""
     tally: Counter[tuple[str, str]]
     last_error: str | None
+    seconds: float = 0.0
+    """Of the processor's time."""
 
 
 class Population(Protocol):
@@ -65,6 +68,7 @@ class Breeder:
         self._taken_known = 0
 
     def breed(self, order: Order) -> Generation:
+        began = time.thread_time()
         self._taken.update(order.taken)
         if order.taken_from <= self._taken_known:
             self._taken_known = order.taken_from + len(order.taken)
@@ -80,7 +84,9 @@ class Breeder:
             children = self._raise(attempts, order.size, set(self._members))
         tally = self._context.tally.copy()
         self._context.tally.clear()
-        return Generation(children, self._taken_known, tally, self._context.last_error)
+        return Generation(
+            children, self._taken_known, tally, self._context.last_error, time.thread_time() - began
+        )
 
     def _offspring(self, elites: list[Trace]) -> Iterator[tuple[Schedule, str] | None]:
         context, survivors = self._context, list(self._members.values())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from ray_msched.schedule import Trace
 from ray_msched.space import notes
-from ray_msched.space.decisions import nearby_decisions
 from ray_msched.space.protocols import UsesContext
 
 
@@ -25,7 +24,7 @@ class _MutateDecision(UsesContext):
         positions = [position for position, topic in trace.decision_topics().items() if self._claims(topic)]
         while positions:
             position = positions.pop(rng.randrange(len(positions)))
-            if options := nearby_decisions(self.context.dag, trace, position):
+            if options := self.context.nearby(trace, position):
                 return trace.with_decision(position, rng.choice(options), remove_postproc=False)
         return None
 
