@@ -71,6 +71,8 @@ class MlpModel:
         self._cold = Network(initial_weights(counts[0], self._rng))
         # A GPU's times say nothing of a processor's, so each has a network of its own.
         self._kinds = {kind: _Learning(self._cold, self._cold) for kind in _PREFIXES}
+        self.trained_on: set[str] | None = set()
+        """The hashes of the workloads that it has learned from; None for weights that do not say."""
         if weights is not None or (pretrained and width is None):
             self.load(Path(weights or PRETRAINED))
 
@@ -109,7 +111,8 @@ class MlpModel:
             if kind == "cpu" or learning.network.centre is not None
             for name, values in learning.network.as_tensors().items()
         }
-        saved.write_whole(path, safetensors.numpy.save(tensors, metadata=saved.header(MlpModel.name)))
+        seen = {} if self.trained_on is None else {"trained_on": " ".join(sorted(self.trained_on))}
+        saved.write_whole(path, safetensors.numpy.save(tensors, metadata=saved.header(MlpModel.name) | seen))
 
     def load(self, path: Path) -> None:
         with (
@@ -117,12 +120,14 @@ class MlpModel:
             safetensors.safe_open(Path(path).expanduser(), "numpy") as file,
         ):
             columns = saved.check_header(file.metadata() or {}, MlpModel.name, path)
+            seen = file.metadata().get("trained_on")
             found: dict[str, dict[str, np.ndarray]] = {"cpu": {}}
             for name in list(file.keys()):
                 kind = "cuda" if name.startswith(_PREFIXES["cuda"]) else "cpu"
                 tensor = file.get_tensor(name).astype(np.float32)
                 found.setdefault(kind, {})[name.removeprefix(_PREFIXES[kind])] = tensor
             networks = {kind: Network.from_tensors(tensors, columns) for kind, tensors in found.items()}
+        self.trained_on = None if seen is None else set(seen.split())
         for kind, learning in self._kinds.items():
             learning.network = learning.anchor = networks.get(kind, self._cold)
 

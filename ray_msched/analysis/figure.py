@@ -82,11 +82,11 @@ def log_scale(axes: Axes, which: str) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def legend(axes: Axes, handles: dict[str, Any], *, outside: bool = False) -> None:
+def legend(
+    axes: Axes, handles: dict[str, Any], *, outside: bool = False, corner: str = "upper right"
+) -> None:
     """The first entries: as many as there are colours, and one more."""
-    place: dict[str, Any] = (
-        {"loc": "upper left", "bbox_to_anchor": (1, 1)} if outside else {"loc": "upper right"}
-    )
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if outside else {"loc": corner}
     names = [f" {name}" for name in handles]  # matplotlib hides a name that begins with an underscore
     axes.legend(list(handles.values())[:11], names[:11], fontsize=8, framealpha=0.7, **place)
 

@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ray_msched.database import Database, DatabaseError, table
+from ray_msched.database.record import REPLAYED
 from ray_msched.errors import Error
 from ray_msched.schedule import Trace
 
@@ -40,6 +41,13 @@ DTYPES = {
     "cache": "category",
     "confirmed_seconds": "float64",
     "standing": "float64",
+    "audit_seconds": "float64",
+    "chosen": "bool",
+    "optimum_seconds": "float64",
+    "replayed": "bool",
+    "variant": "category",
+    "search_seconds": "float64",
+    "model_seconds": "float64",
     "build_seconds": "float64",
     "run_seconds": "float64",
     "started": _UTC,
@@ -62,7 +70,8 @@ def load(paths: Paths = "tuning.db") -> pd.DataFrame:
         ranked = frame.assign(failed=frame["status"] != "ok")
         ranked = ranked.sort_values(["failed", "revised"], ascending=False, kind="stable")
         frame = frame[~ranked.duplicated(["run", "serial"]).sort_index()].reset_index(drop=True)
-    frame.loc[frame["standing"].isna(), ["seconds", "confirmed_seconds"]] = float("nan")
+    frame.loc[frame["standing"].isna(), ["seconds", "confirmed_seconds", "audit_seconds"]] = float("nan")
+    frame["chosen"], frame["replayed"] = frame["chosen"].notna(), frame["cache"] == REPLAYED
     frame["gflops"] = frame["flops"] / frame["seconds"] / 1e9
     frame["started"] = _timestamps(frame["started"])
     frame["workload"] = _labels(frame)
@@ -95,8 +104,7 @@ def with_decisions(frame: pd.DataFrame) -> pd.DataFrame:
         with Database(str(path), readonly=True) as database:
             for position in map(int, positions):
                 if (trace := database.record(ids[position]).trace) is not None:
-                    for name, value in Trace.from_json(trace).named_decisions().items():
-                        decisions[position] |= _spread(f"decision.{name}", value)
+                    decisions[position] = decision_columns(Trace.from_json(trace))
     columns = pd.DataFrame(decisions, index=frame.index).convert_dtypes()
     return pd.concat([frame.drop(columns=columns.columns, errors="ignore"), columns], axis=1)
 
@@ -108,10 +116,16 @@ def as_paths(paths: Paths) -> list[str | os.PathLike[str]]:
     return found
 
 
-def _spread(name: str, value: Any) -> dict[str, Any]:
-    if isinstance(value, tuple | list):
-        return {f"{name}.{position}": item for position, item in enumerate(value)}
-    return {name: value}
+def decision_columns(trace: Trace) -> dict[str, Any]:
+    columns: dict[str, Any] = {}
+    for name, value in trace.named_decisions().items():
+        parts = (
+            {f".{place}": item for place, item in enumerate(value)}
+            if isinstance(value, tuple)
+            else {"": value}
+        )
+        columns |= {f"decision.{name}{suffix}": item for suffix, item in parts.items()}
+    return columns
 
 
 def _read(path: str | os.PathLike[str]) -> pd.DataFrame:

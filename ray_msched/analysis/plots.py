@@ -7,31 +7,36 @@ import pandas as pd
 from matplotlib.patches import Patch
 
 from ray_msched.analysis.figure import Picture, label, legend, log_scale, panels, series
-from ray_msched.analysis.summaries import SEARCH, TASK, arm_columns, best, best_so_far, grouped
-from ray_msched.errors import Error
+from ray_msched.analysis.progress import convergence
+from ray_msched.analysis.summaries import TASK, arm_columns, best
 
+_CLOCKS = {"trials": "trials", "own_seconds": "the search's own time (s)", "wall_seconds": "wall time (s)"}
 _MAX_POINTS = 2000  # per panel or node; more only hide each other
 
 
 def plot_convergence(frame: pd.DataFrame, by: str = "trials") -> Picture:
-    """The best time so far against `"trials"` or `"wall_seconds"`: a line per search, a colour per arm."""
-    if by not in ("trials", "wall_seconds"):
-        raise Error(f"Cannot plot convergence by {by!r}.\nFix: use 'trials' or 'wall_seconds'.")
-    curves = best_so_far(frame).dropna(subset=["best_seconds", by])
+    """Each arm's median best so far, with the middle half of its searches, as `convergence` gives them.
+
+    Where the optimum is known, speeds are shown as shares of it.
+    """
+    curves = convergence(frame, by).dropna(subset="best_seconds")
     figure, tasks = panels(curves, TASK)
     for axes, task in tasks:
-        handles = {}
+        handles, optimum = {}, (task["share_of_optimum"] * task["best_seconds"]).max()
         for name, colour, arm in series(task, arm_columns(frame), curves):
-            for _, search in grouped(arm, SEARCH):
-                corners = pd.concat([search.drop_duplicates("best_seconds"), search.tail(1)])
-                (handles[name],) = axes.step(
-                    corners[by], corners["best_seconds"] * 1e3, ".-", where="post", color=colour, alpha=0.75,
-                    markevery=[-1],
-                )  # fmt: skip
-        axes.set(xlabel="trials" if by == "trials" else "wall time (s)", ylabel="best so far (ms)")
+            middle, low, high = (
+                optimum / arm[column] if optimum > 0 else arm[column] * 1e3
+                for column in ("best_seconds", "low_seconds", "high_seconds")
+            )
+            (handles[name],) = axes.step(arm[by], middle, ".-", where="post", color=colour, markevery=[-1])
+            axes.fill_between(arm[by], low, high, step="post", color=colour, alpha=0.15, linewidth=0)
+        axes.set(
+            xlabel=_CLOCKS[by], ylabel="share of the optimum's speed" if optimum > 0 else "best so far (ms)"
+        )
         axes.set_xlim(left=0)
-        log_scale(axes, "y")
-        legend(axes, handles)
+        if not optimum > 0:
+            log_scale(axes, "y")
+        legend(axes, handles, corner="lower right" if optimum > 0 else "upper right")
     return figure
 
 

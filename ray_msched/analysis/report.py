@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import math
 import os
 import warnings
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from typing import Any
 
 import pandas as pd
 
-from ray_msched.analysis import plots, summaries
+from ray_msched.analysis import plots, progress, significance, summaries
 from ray_msched.analysis.figure import Picture
 from ray_msched.analysis.frame import Paths, as_paths, load, load_runs
 from ray_msched.codegen import generate
@@ -62,17 +63,16 @@ def write_report(dbs: Paths, path: str | os.PathLike[str]) -> Path:
 
 def _sections(frame: pd.DataFrame, runs: pd.DataFrame) -> Iterator[str]:
     winners = summaries.best(frame)
+    if len(ranks := significance.rank_arms(frame)) > 1:
+        yield from _comparison(frame, ranks)
     yield "<h2>Best kernels</h2>"
     shown = winners.assign(timed_again=winners["confirmed_seconds"].notna().map({True: "yes", False: "no"}))
     yield _table(shown[[*summaries.TASK, "best_seconds", "best_gflops", "timed_again", "trial", "origin"]])
     yield "<h2>Convergence</h2>"
     yield _image(plots.plot_convergence(frame), "Best time so far, by trial")
-    yield _image(plots.plot_convergence(frame, "wall_seconds"), "Best time so far, by wall time")
-    arms = summaries.compare_arms(frame)
-    if arms.duplicated(summaries.TASK).any():
-        yield "<h2>Arms</h2>"
-        yield _note("The geometric mean of each arm's searches, with its 95% confidence interval.")
-        yield _table(arms)
+    yield _image(plots.plot_convergence(frame, "own_seconds"), "Best time so far, by the search's own time")
+    if not summaries.best_so_far(frame).dropna(subset="best_seconds")["audited"].all():
+        yield _note("Some searches were never audited. Their curves show first timings, which flatter.")
     yield "<h2>Predicted against measured</h2>"
     yield _image(plots.plot_predictions(frame), "The cost model's scores against measured times")
     yield "<h2>Roofline</h2>"
@@ -94,6 +94,22 @@ def _sections(frame: pd.DataFrame, runs: pd.DataFrame) -> Iterator[str]:
     for _, run in runs.tail(_MAX_ROWS).iterrows():
         lines = (f"{name}: {value}" for name, value in run.dropna().items())
         yield _folded(run["run"], "\n".join(lines))
+
+
+def _comparison(frame: pd.DataFrame, ranks: pd.DataFrame) -> Iterator[str]:
+    yield "<h2>Arms</h2>"
+    yield f"<p><strong>{escape(significance.verdict(frame))}</strong></p>"
+    yield _table(ranks)
+    yield _note("Paired tests, corrected for their number.")
+    yield _table(significance.paired_tests(frame))
+    yield _note("The geometric mean of each arm's searches, with its 95% confidence interval.")
+    yield _table(summaries.compare_arms(frame))
+    yield _note(
+        "The median effort to come within 5% of the optimum or, where that is unknown, of the best found."
+    )
+    yield _table(progress.trials_to_reach(frame))
+    yield _note("What a trial costs.")
+    yield _table(progress.arm_costs(frame))
 
 
 def _schedule(winner: dict[Any, Any]) -> Iterator[str]:
@@ -131,10 +147,12 @@ def _table(table: pd.DataFrame) -> str:
 def _cell(column: str, value: Any) -> str:
     if pd.isna(value):
         text = ""
+    elif value == math.inf:
+        text = "never"
     elif column.endswith("_seconds"):
         scale, unit = (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-3 else (1e6, "µs")
         text = f"{value * scale:.4g}\N{NO-BREAK SPACE}{unit}"
-    elif column == "share":
+    elif column in ("share", "reached"):
         text = f"{value:.1%}"
     else:
         text = f"{value:.4g}" if isinstance(value, float) else str(value)[:400]

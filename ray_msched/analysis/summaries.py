@@ -12,6 +12,7 @@ from ray_msched.errors import Error
 
 TASK = ["workload", "target", "cache"]  # times compare only within one
 SEARCH = [*TASK, "study", "arm", "cost_model", "strategy", "seed"]  # one sequence of trials
+COSTS = ["search_seconds", "model_seconds", "build_seconds", "run_seconds"]
 
 
 def grouped(frame: pd.DataFrame, keys: Sequence[str]) -> Any:
@@ -20,36 +21,59 @@ def grouped(frame: pd.DataFrame, keys: Sequence[str]) -> Any:
 
 
 def best(frame: pd.DataFrame, by: str | Sequence[str] = ()) -> pd.DataFrame:
-    """The trial that `ms.load` would pick, per workload, target and any columns in `by`.
+    """The trial that `ms.load` would pick, per workload and target, with its repeat timing if it has one.
 
-    `best_seconds` is its repeat timing where it has one.
+    With `by`, it is the winner of each group, for comparing: `best_seconds` then comes from the audit,
+    whose timings chose nothing. `timing` says where a record had only a "final" or a "first" one.
     """
-    keys = _keys(frame, by)
-    winners = frame.dropna(subset="standing").sort_values(["standing", "seconds"]).drop_duplicates(keys)
-    seconds = winners["confirmed_seconds"].fillna(winners["seconds"])
-    winners = winners.assign(best_seconds=seconds, best_gflops=winners["flops"] / seconds / 1e9)
-    columns = list(dict.fromkeys([*keys, "best_seconds", "best_gflops", *frame.columns]))
+    keys, frame = task_keys(frame, by), _completed(frame).dropna(subset="standing")
+    audited = frame["audit_seconds"].where(bool(len(by)) & frame["standing"].notna())
+    order = ["standing", "seconds"]
+    if len(by):
+        frame = frame.assign(lucky=~frame["chosen"] * 2 + frame["confirmed_seconds"].isna())
+        order.insert(0, "lucky")
+    seconds = audited.fillna(frame["confirmed_seconds"]).fillna(frame["seconds"])
+    timing = np.select([audited.notna(), frame["confirmed_seconds"].notna()], ["audit", "final"], "first")
+    winners = frame.assign(best_seconds=seconds, best_gflops=frame["flops"] / seconds / 1e9, timing=timing)
+    winners = winners.sort_values(order).drop_duplicates(keys)
+    columns = list(
+        dict.fromkeys(
+            [*keys, "best_seconds", "best_gflops", "timing", *frame.columns.drop("lucky", errors="ignore")]
+        )
+    )
     return winners.sort_values(keys)[columns].reset_index(drop=True)
 
 
 def best_so_far(frame: pd.DataFrame) -> pd.DataFrame:
-    """Per search and trial, the best first timing after so many `trials` and `wall_seconds`.
+    """Per search, the time of its best kernel after so many `trials`, `wall_seconds` and `own_seconds`.
 
+    First timings say which kernel that is, and the audit says how fast it is, so a curve can rise.
+    A search that was never `audited` has only `first_seconds` to show.
     A `study` is an experiment, or a run that is part of none. An experiment that was resumed goes on
     where it stopped, without the time in between.
     """
-    trials = _with_study(frame)
+    trials = with_study(frame)
     # Run ids begin with their start time.
     lengths = grouped(trials.astype({"run": str}), ["study", "run"])["elapsed"].max().fillna(0)
     offsets = (lengths.groupby("study", observed=True).cumsum() - lengths).droplevel("study")
     trials["wall_seconds"] = trials["elapsed"] + trials["run"].map(offsets).astype(float)
     trials = trials.sort_values("wall_seconds", kind="stable")
-    searches = grouped(trials.assign(seconds=trials["seconds"].fillna(np.inf)), SEARCH)
-    seconds = searches["seconds"].cummin().replace(np.inf, np.nan)
+    search = grouped(trials, SEARCH).ngroup()
+    first = trials["seconds"].fillna(np.inf).groupby(search).cummin()
+    is_incumbent = first < first.groupby(search).shift(fill_value=np.inf)
+    first, audit = first.replace(np.inf, np.nan), trials["audit_seconds"].where(is_incumbent)
+    audited = audit.notna().groupby(search).transform("any").astype(bool)
+    seconds = audit.groupby(search).ffill().where(audited, first)
     return (
         trials[[*SEARCH, "wall_seconds"]]
         .assign(
-            trials=searches.cumcount() + 1, best_seconds=seconds, best_gflops=trials["flops"] / seconds / 1e9
+            trials=search.groupby(search).cumcount() + 1,
+            best_seconds=seconds,
+            best_gflops=trials["flops"] / seconds / 1e9,
+            own_seconds=trials[COSTS].sum(axis=1).groupby(search).cumsum(),
+            share_of_optimum=trials["optimum_seconds"] / seconds,
+            first_seconds=first,
+            audited=audited,
         )
         .sort_values([*SEARCH, "trials"])
         .reset_index(drop=True)
@@ -66,10 +90,9 @@ def compare_arms(
     """
     from scipy import stats  # only now, since it takes half a second
 
-    if not 0 < confidence < 1:
-        raise Error(f"A confidence of {confidence} is impossible.\nFix: give a fraction, such as 0.95.")
-    keys = _keys(frame, arm_columns(frame) if by is None else by)
-    trials = _with_study(frame)
+    check_fraction("confidence", confidence)
+    keys = task_keys(frame, arm_columns(frame) if by is None else by)
+    trials = with_study(frame)
     winners = best(trials, [*keys, *SEARCH])
     logs = grouped(winners.assign(log=np.log(winners["best_seconds"])), keys)["log"]
     searches = grouped(trials, list(dict.fromkeys([*keys, *SEARCH]))).size().reset_index(name="trials")
@@ -122,18 +145,30 @@ def wall_time(frame: pd.DataFrame) -> pd.DataFrame:
     return table.reset_index()
 
 
+def check_fraction(name: str, value: float) -> None:
+    if not 0 < value < 1:
+        raise Error(f"A {name} of {value} is impossible.\nFix: give a fraction, such as 0.95.")
+
+
 def arm_columns(frame: pd.DataFrame) -> list[str]:
     return ["arm"] if frame["arm"].notna().any() else ["cost_model", "strategy"]
 
 
-def _keys(frame: pd.DataFrame, by: str | Sequence[str]) -> list[str]:
+def task_keys(frame: pd.DataFrame, by: str | Sequence[str]) -> list[str]:
     keys = list(dict.fromkeys([*TASK, *([by] if isinstance(by, str) else by)]))
     if unknown := [key for key in keys if key not in frame]:
         raise Error(f"The frame has no column {unknown[0]!r}.\nFix: use one of {', '.join(frame.columns)}.")
     return keys
 
 
-def _with_study(frame: pd.DataFrame) -> pd.DataFrame:
+def _completed(frame: pd.DataFrame) -> pd.DataFrame:
+    """A frame that an earlier release exported lacks some columns."""
+    missing = {name: np.nan for name in ("audit_seconds", "optimum_seconds", *COSTS) if name not in frame}
+    return frame.assign(**missing, **{} if "chosen" in frame else {"chosen": False})
+
+
+def with_study(frame: pd.DataFrame) -> pd.DataFrame:
+    frame = _completed(frame)
     study = frame["experiment"].astype("string").fillna(frame["run"].astype("string"))
     # An experiment's arms that differ only in their seed are repeats of one way to search.
     arm = frame["arm"].astype("string").str.replace(r"/seed=\d+", "", regex=True)

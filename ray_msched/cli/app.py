@@ -14,6 +14,7 @@ from ray_msched.cli import (
     experiment,
     kernel,
     model,
+    record,
     records,
     space,
     submit,
@@ -32,6 +33,7 @@ app = typer.Typer(
 for command in (tune.tune, kernel.show, kernel.export, space.space, workloads.workloads, doctor.doctor):
     app.command()(command)
 app.command()(experiment.run)
+app.command()(record.record)
 app.command()(submit.submit)
 app.command(hidden=True)(submit.head)
 records.register(app)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from ray_msched.experiment.plan import Plan
     from ray_msched.tuning.result import TuneResult
 
+_MOST_ROWS = 200
+
 File = Annotated[Path, typer.Argument(metavar="EXPERIMENT", help="A TOML file.")]
 Wait = Annotated[float | None, typer.Option(help="Seconds to wait for a node of a target.")]
 
@@ -34,22 +36,49 @@ def run(
     if check:
         _print_plan(plan)
     else:
-        run_and_report(plan, db or Path(str(plan.options.db)), address, wait_for_nodes)
+        run_and_report(plan, db or plan.db, address, wait_for_nodes)
 
 
 def run_and_report(plan: Plan, db: Path, address: str | None, wait_for_nodes: float | None) -> None:
+    from ray_msched.experiment.replaying import replay_plan
     from ray_msched.experiment.running import run_plan
 
+    path, results = db.expanduser(), []
     try:
-        results = run_plan(plan, db.expanduser(), address, wait_for_nodes)
+        if plan.spaces:
+            trials = sum(status.trials for status in replay_plan(plan, path, address))
+        else:
+            results = run_plan(plan, path, address, wait_for_nodes)
+            trials = sum(result.trials for result in results)
     except KeyboardInterrupt:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # another would only interrupt the exit
-        print(f"Interrupted. What was measured is in {db}; the same command resumes.", file=sys.stderr)
+        kept = (
+            f"What was measured is in {db}; the same command resumes."
+            if path.exists()
+            else "Nothing was measured."
+        )
+        print(f"Interrupted. {kept}", file=sys.stderr)
         raise typer.Exit(130) from None
-    _print_results(results)
-    print(f"\n{sum(result.trials for result in results)} trials in all; kept in {db}")
+    _print_results(
+        [r for r in results if len(results) <= _MOST_ROWS or r.error or r.is_stranded][:_MOST_ROWS]
+    )
+    if len(plan.arms) > 1:
+        _print_comparison(plan, path)
+    print(f"\n{trials} trials in all; kept in {db}")
     if any(result.error or result.is_stranded for result in results):
         raise typer.Exit(1)
+
+
+def _print_comparison(plan: Plan, db: Path) -> None:
+    from ray_msched import analysis
+
+    frame = analysis.load(db)
+    frame = frame[(frame["experiment"] == plan.name) & frame["arm"].isin([arm.label for arm in plan.arms])]
+    if len(ranks := analysis.rank_arms(frame)) > 1:
+        print()
+        rows = ((arm.arm, f"{arm.slowdown:.3f}", f"{arm.mean_rank:.2f}") for arm in ranks.itertuples())
+        common.print_table(["arm", "slowdown", "mean rank"], rows)
+        print(f"\n{analysis.verdict(frame)}")
 
 
 def _print_plan(plan: Plan) -> None:

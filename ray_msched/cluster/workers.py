@@ -14,15 +14,19 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import cloudpickle
 import ray
 from ray import exceptions
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from ray_msched.cluster.dead_end import leave_dead_end
 from ray_msched.cluster.private import begin_run, end_run
 from ray_msched.cluster.probe import probe, versions
 from ray_msched.cluster.remote import Call, PopulationActor, Shared, timing, work
 from ray_msched.cluster.shipping import pack
 from ray_msched.errors import Error
+from ray_msched.search.share import Share
+from ray_msched.search.sharing import RemoteShare
 from ray_msched.search.workers.nodes import Node
 from ray_msched.search.workers.pool import NodeLost, WorkerLost
 from ray_msched.search.workers.population import Breeder, Generation, Order, Population
@@ -51,8 +55,9 @@ class _Host:
 
 
 class RayWorkers:
-    def __init__(self, parts: Sequence[object] = ()) -> None:
+    def __init__(self, parts: Sequence[object] = (), owns: Callable[[str], bool] = lambda node: True) -> None:
         """A node that cannot load `parts` gets no work."""
+        self._parts, self._owns = parts, owns
         self._requirements = versions(), [pack(part) for part in parts]
         self.unusable: dict[str, str] = {}
         """Why a node's probe failed, by the node's name."""
@@ -124,6 +129,10 @@ class RayWorkers:
     def population_limit(self) -> int:
         return max(len(self._places()), 1)
 
+    def divide(self, machines: Sequence[Sequence[str]]) -> list[RemoteShare]:
+        owners = {id: number for number, own in enumerate(machines) for id in own}
+        return [_RayShare(self._parts, owners, number, own[0]) for number, own in enumerate(machines)]
+
     def close(self) -> None:
         for future in list(self._tasks):
             self.cancel(future)
@@ -134,6 +143,7 @@ class RayWorkers:
     def _look(self) -> None:
         self._looked = time.monotonic()
         listed = [entry for entry in ray.nodes() if entry["Alive"] and entry["Resources"].get("CPU", 0) >= 1]
+        listed = [entry for entry in listed if self._owns(entry["NodeID"])]
         for entry in listed:
             id, name = entry["NodeID"], entry["NodeManagerHostname"]
             if id not in self._probes:
@@ -213,6 +223,34 @@ class _RayPopulation:
 
         call = Call(Breeder.breed, (self._breeder, order))
         return _future_of(host.actor.breed.remote(call.packed()), on_loss)
+
+
+@ray.remote(num_cpus=0)
+class _ShareActor:
+    def __init__(self, parts: bytes, owners: dict[str, int], number: int) -> None:
+        leave_dead_end()
+        count = len(set(owners.values()))
+        workers = RayWorkers(pickle.loads(parts), lambda id: owners.get(id, int(id, 16) % count) == number)
+        workers.wait_for_probes()
+        self._share = Share(workers)
+
+    def call(self, packed: bytes) -> bytes:
+        method, arguments = pickle.loads(packed)
+        return cloudpickle.dumps(method(self._share, *arguments))
+
+
+class _RayShare:
+    def __init__(self, parts: Sequence[object], owners: dict[str, int], number: int, node: str) -> None:
+        there = NodeAffinitySchedulingStrategy(node, soft=False)
+        actor = _ShareActor.options(max_concurrency=4, scheduling_strategy=there)  # type: ignore[attr-defined]
+        self._actor = actor.remote(pack(parts), owners, number)
+
+    def call(self, method: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        return _future_of(self._actor.call.remote(pack((method, arguments))), lambda loss: None)
+
+    def close(self) -> None:
+        futures.wait([self.call(Share.close)], _STRAGGLER_SECONDS)
+        ray.kill(self._actor)
 
 
 def _is_mixed(machine: Node) -> bool:

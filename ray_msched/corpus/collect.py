@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from cost_models import AnalyticModel, CostModel, MlpModel
-from ray_msched.corpus.shards import Sample, Shard, write_shard
+from ray_msched.corpus.shards import Sample, Shard, make_folder, write_shard
 from ray_msched.errors import Error, MachineFault, tells_of_the_machine
 from ray_msched.ir import ComputeDAG
 from ray_msched.runtime import Artifact, Measurer, Problem
@@ -72,10 +72,7 @@ def assignments(
 
 def collect(todo: Iterable[Assignment], folder: Path, samples: int) -> Iterator[tuple[Path, Shard]]:
     """Each new shard, as it is written."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise Error(f"Cannot make the folder {folder}: {error.strerror}. Choose another.") from None
+    make_folder(folder)
     with Measurer() as measurer, ThreadPoolExecutor(available_cpus()) as pool:
         for assignment in todo:
             path = folder / f"{assignment.name}.parquet"

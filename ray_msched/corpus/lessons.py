@@ -22,16 +22,20 @@ class Lesson(NamedTuple):
     seconds: np.ndarray
     again: np.ndarray
     """NaN where there is no second timing."""
+    places: Sequence[int] = ()
+    """Which of the shard's samples these are."""
 
 
 def lesson_of(shard: Shard, extractor: FeatureExtractor | None = None) -> Lesson:
-    kept, candidates = [], []
-    for sample in shard.samples:
+    kept, places, candidates = [], [], []
+    for place, sample in enumerate(shard.samples):
         with suppress(Error):  # this version refuses the trace, so it can teach nothing
             candidates.append(MeasureCandidate.of(replayed(shard.dag, Trace.from_json(sample.trace))))
             kept.append((sample.seconds, sample.again or math.nan))
+            places.append(place)
     features = (extractor or PerStoreFeature()).extract_from(TuneContext(shard.dag, shard.target), candidates)
-    return Lesson(features, *np.reshape(kept, (-1, 2)).T)
+    seconds, again = np.reshape(kept, (-1, 2)).T
+    return Lesson(features, seconds, again, places)
 
 
 def pretrained_on(lessons: Sequence[Lesson], seed: int = 0) -> MlpModel:

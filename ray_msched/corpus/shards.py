@@ -22,9 +22,12 @@ FORMAT = 1
 SHIPPED = Path(__file__).with_name("data")
 
 _KEY = b"ray_msched"
-_SCHEMA = pa.schema(
-    [("trace", pa.string()), ("origin", pa.string()), ("seconds", pa.float64()), ("again", pa.float64())]
-)
+COLUMNS = [
+    ("trace", pa.string()),
+    ("origin", pa.string()),
+    ("seconds", pa.float64()),
+    ("again", pa.float64()),
+]
 
 
 class Sample(NamedTuple):
@@ -48,19 +51,43 @@ class Shard:
 
 
 def write_shard(shard: Shard, path: Path) -> None:
-    facts = {
-        "format": FORMAT,
-        "dag": shard.dag.as_json(),
-        "target": shard.target.as_json(),
-        "held_out": shard.is_held_out,
-    }
     rows = [
         each._asdict() | {"trace": json.dumps(each.trace, separators=(",", ":"))} for each in shard.samples
     ]
-    table = pa.Table.from_pylist(rows, _SCHEMA.with_metadata({_KEY: json.dumps(facts)}))
+    write_table(path, rows, COLUMNS, shard.dag, shard.target, held_out=shard.is_held_out)
+
+
+def write_table(
+    path: Path,
+    rows: list[dict[str, Any]],
+    columns: Sequence[Any],
+    dag: ComputeDAG,
+    target: Target,
+    **more: Any,
+) -> None:
+    facts = {"format": FORMAT, "dag": dag.as_json(), "target": target.as_json(), **more}
+    table = pa.Table.from_pylist(rows, pa.schema(columns).with_metadata({_KEY: json.dumps(facts)}))
     partial = path.with_suffix(".partial")
     pq.write_table(table, partial, compression="zstd", compression_level=19, write_statistics=False)
     partial.replace(path)
+
+
+def read_table(path: Path) -> tuple[dict[str, Any], ComputeDAG, Target, list[dict[str, Any]]]:
+    try:
+        with pq.ParquetFile(path) as file:
+            facts, rows = json.loads(file.schema_arrow.metadata[_KEY]), file.read().to_pylist()
+        if facts["format"] != FORMAT:
+            raise Error(f"{path} is a shard of format {facts['format']}. Upgrade ray-msched to read it.")
+        return facts, ComputeDAG.from_json(facts["dag"]), Target.from_json(facts["target"]), rows
+    except (OSError, LookupError, TypeError, ValueError) as error:
+        raise _unreadable(path, error) from None
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Error(f"Cannot make the folder {folder}: {error.strerror}. Choose another.") from None
 
 
 def read_shards(sources: Sequence[str | os.PathLike[str]]) -> list[Shard]:
@@ -75,18 +102,18 @@ def read_shards(sources: Sequence[str | os.PathLike[str]]) -> list[Shard]:
 
 
 def _read_shard(path: Path) -> Shard:
+    facts, dag, target, rows = read_table(path)
     try:
-        with pq.ParquetFile(path) as file:
-            facts, rows = json.loads(file.schema_arrow.metadata[_KEY]), file.read().to_pylist()
-        if facts["format"] != FORMAT:
-            raise Error(f"{path} is a shard of format {facts['format']}. Upgrade ray-msched to read it.")
-        samples = [Sample(**row | {"trace": json.loads(row["trace"])}) for row in rows]
-        dag, target = ComputeDAG.from_json(facts["dag"]), Target.from_json(facts["target"])
+        samples = [
+            Sample(json.loads(row["trace"]), row["origin"], row["seconds"], row["again"]) for row in rows
+        ]
         return Shard(dag, target, samples, facts["held_out"])
-    except (OSError, LookupError, TypeError, ValueError) as error:
-        raise Error(
-            f"Cannot read {path} as a shard: {error!r}. `ray-msched model collect` writes them."
-        ) from None
+    except (LookupError, TypeError, ValueError) as error:
+        raise _unreadable(path, error) from None
+
+
+def _unreadable(path: Path, error: Exception) -> Error:
+    return Error(f"Cannot read {path} as a shard: {error!r}. `ray-msched model collect` writes them.")
 
 
 def _from_database(path: Path) -> Iterator[Shard]:

@@ -10,7 +10,7 @@ import platform
 import secrets
 import sqlite3
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from importlib import metadata
@@ -91,11 +91,20 @@ class Database:
             )
 
     def commit_record(self, record: Record) -> int:
+        return self.commit_records([record])[0]
+
+    def commit_records(self, records: Iterable[Record]) -> list[int]:
+        """All of them or none, and far sooner than one by one."""
+        ids, unsettled = [], set()
         with self.file.writing() as connection:
-            id, run, task = rows.insert_record(connection, record)
-            if record.confirmed_seconds is not None:
+            for record in records:
+                id, run, task = rows.insert_record(connection, record)
+                ids.append(id)
+                if record.confirmed_seconds is not None:
+                    unsettled.add((run, task))
+            for run, task in unsettled:
                 settle(connection, run, task)
-        return id
+        return ids
 
     def confirm(self, seconds: Mapping[int, float]) -> None:
         """Store the finalists' repeat timings, by record id. They replace earlier repeat timings."""

@@ -13,7 +13,7 @@ Rows = list[tuple[Any, ...]]
 # Values that repeat from record to record come as one JSON array, `labels`: reading costs by the cell.
 # `run` and `task` are the numbers that begin the rows of `run_rows` and `task_rows`.
 LABEL_COLUMNS: dict[str, type] = {"run": int, "task": int, "seed": int}
-LABEL_COLUMNS |= dict.fromkeys(("node", "status", "cost_model", "strategy", "origin", "arm"), str)
+LABEL_COLUMNS |= dict.fromkeys(("node", "status", "cost_model", "strategy", "origin", "arm", "variant"), str)
 RECORD_COLUMNS: dict[str, type] = {"id": int, "serial": int, "standing": float, "revised": float}
 RECORD_COLUMNS |= {name: kind for name, kind in VALUE_COLUMNS.items() if name not in LABEL_COLUMNS}
 RECORD_COLUMNS |= {"labels": str}

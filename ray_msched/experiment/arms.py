@@ -1,34 +1,40 @@
-"""The grid: one arm for each combination of strategy, cost model, seed and budget."""
+"""The arms: one for each point of the file's grid, or of the grid of each entry in its list of arms."""
 
 from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from cost_models import CostModel, make_cost_model
 from cost_models.registry import BUILT_IN
 from ray_msched.errors import Error
+from ray_msched.experiment.axes import Choice, Value, choices, option_values, read_seeds
 from ray_msched.experiment.source import Source, listed
-from ray_msched.tuning.options import Options, whole_number
-from ray_msched.tuning.parts import find_part
-from ray_msched.tuning.tasks import STRATEGIES, make_strategies
+from ray_msched.search import TaskScheduler
+from ray_msched.tuning.options import OPTIONS, Options, whole_number
+from ray_msched.tuning.parts import find_part, make_part
+from ray_msched.tuning.session import TASK_SCHEDULERS
+from ray_msched.tuning.tasks import STRATEGIES, make_strategies, searches_default_space
 
 BUDGETS = ("trials", "trials_per_task", "patience")
+_NOT_PLAIN = (
+    "strategy",
+    "cost_model",
+    "pretrained",
+    "seed",
+    *BUDGETS,
+    "db",
+    "address",
+    "history",
+    "progress",
+)
+PLAIN_OPTIONS = [name for name in OPTIONS if name not in _NOT_PLAIN]
+KEYS = ("strategies", "cost_models", "seeds", *BUDGETS, "task_scheduler", *PLAIN_OPTIONS)
 
-
-@dataclass(frozen=True)
-class Choice:
-    """A strategy or a cost model, with one value for each of its options."""
-
-    name: str
-    options: dict[str, Any]
-
-    def __str__(self) -> str:
-        options = ",".join(f"{key}={value}" for key, value in sorted(self.options.items()))
-        return f"{self.name}({options})" if options else self.name
+_PLURALS = {"strategy": "strategies", "cost_model": "cost_models", "seed": "seeds"}
 
 
 @dataclass(frozen=True)
@@ -36,54 +42,116 @@ class Arm:
     label: str
     """Says all that sets the arm apart, so that it keeps its records when others join the grid."""
     options: Options
+    task_scheduler: TaskScheduler
     trials: int | None
     trials_per_task: int | None
     settings: dict[str, Any]
+    """All of it as plain data."""
 
 
 def read_arms(source: Source, common: Options) -> list[Arm]:
-    numbers: dict[str, list[Any]] = {}
-    for key in ("seeds", *BUDGETS):
-        with source.at(key):
-            given = listed(source.table.get(key, 0 if key == "seeds" else None), key)
-            numbers[key] = [n if n is None else whole_number(key, n, int(key != "seeds")) for n in given]
-    strategies = list(_choices(source, "strategies", "evolutionary", _strategy_class))
-    models = list(_choices(source, "cost_models", "mlp", _model_class))
-    arms: dict[str, Arm] = {}
-    for strategy, model, seed, *limits in itertools.product(strategies, models, *numbers.values()):
-        budget = dict(zip(BUDGETS, limits, strict=True))
-        with source.at("strategies", strategy.name):
-            options = replace(
-                common, strategy=_make_strategy(strategy), seed=seed, patience=budget["patience"]
+    if "arms" not in source.table:
+        return _with_one_start(list(_grid(source, source.table, None, common)))
+    arms: dict[str, list[Arm]] = {}
+    with source.at("arms"):
+        for entry in listed(source.table["arms"], "arms"):
+            label = entry.get("label") if isinstance(entry, dict) else None
+            if not isinstance(label, str) or not label.strip() or "/seed=" in label:
+                raise Error('each arm is a table with a label. Write [[arms]], and then label = "...".')
+            source.require_known(entry, ("label", *_PLURALS, *KEYS), "arms", label)
+            own = {_PLURALS.get(key, key): value for key, value in entry.items()}
+            if label in arms or len(own) < len(entry):
+                with source.at("arms", label):
+                    raise Error(f"the arm {label!r}, or one of its keys, is given twice. Keep one.")
+            arms[label] = list(
+                _grid(source.within("arms", label, keys=own), source.table | own, label, common)
             )
+    return _with_one_start([arm for some in arms.values() for arm in some])
+
+
+def _grid(source: Source, table: Mapping[str, Any], label: str | None, common: Options) -> Iterator[Arm]:
+    with source.at("seeds"):
+        seeds = read_seeds(table.get("seeds", 0))
+    strategies = _parts(source, table, "strategies", "evolutionary", _strategy_class)
+    models = _parts(source, table, "cost_models", "mlp", _model_class)
+    axes = {key: _values(source, table, key) for key in (*BUDGETS, "task_scheduler", *PLAIN_OPTIONS)}
+    labels = set()
+    for strategy, model, seed, *point in itertools.product(strategies, models, seeds, *axes.values()):
+        values = dict(zip(axes, point, strict=True))
+        chosen = {key: value.made for key, value in values.items() if key in OPTIONS and key != "trials"}
+        with source.at("strategies", strategy.name):
+            options = replace(common, strategy=_make_strategy(strategy), seed=seed, **chosen)
             make_strategies(options, 1)  # refuses what is not a strategy
+        learns = getattr(options.strategy, "uses_cost_model", True)
+        names = [label] if label else []
+        names += [str(strategy)] if not label or len(strategies) > 1 else []
+        names += [str(model)] if learns and (not label or len(models) > 1) else []
+        # A single budget is left out of the label, so that raising it continues the arm.
+        full = "/".join([*names, f"seed={seed}", *filter(None, (value.label for value in point))])
+        if full in labels:
+            continue
+        labels.add(full)
         with source.at("cost_models", model.name):
             made: CostModel = make_cost_model(model.name, seed=seed, **model.options)
-        learns = getattr(options.strategy, "uses_cost_model", True)
-        # A single budget is left out of the label, so that raising it continues the arm.
-        varied = [f"{key}={budget[key]}" for key in BUDGETS if isinstance(source.table.get(key), list)]
-        label = "/".join([str(strategy), *([str(model)] if learns else []), f"seed={seed}", *varied])
-        settings = {"strategy": _resolved(strategy, type(options.strategy)), "seed": seed, **budget}
-        settings["cost_model"] = _resolved(model, type(made)) if learns else None
-        options = replace(options, cost_model=made if learns else "random")
-        options = replace(options, pretrained=bool(model.options.get("pretrained", True)))
-        arms.setdefault(label, Arm(label, options, budget["trials"], budget["trials_per_task"], settings))
-    return list(arms.values())
+        settings = {key: value.written for key, value in values.items()} | {
+            "strategy": _resolved(strategy, type(options.strategy)),
+            "cost_model": _resolved(model, type(made)) if learns else None,
+            "seed": seed,
+        }
+        options = replace(
+            options,
+            cost_model=made if learns else "random",
+            pretrained=bool(model.options.get("pretrained", True)),
+        )
+        scheduler, trials, each = (
+            values[key].made for key in ("task_scheduler", "trials", "trials_per_task")
+        )
+        yield Arm(full, options, scheduler, trials, each, settings)
 
 
-def _choices(source: Source, key: str, default: str, find: Callable[[str], Any]) -> Iterator[Choice]:
+def _with_one_start(arms: list[Arm]) -> list[Arm]:
+    """The same first trial for all, or none: the default schedule belongs to the default space."""
+    pretrained = all(arm.options.pretrained for arm in arms)
+    is_one_space = all(searches_default_space(arm.options) for arm in arms)
+    return [
+        replace(
+            arm,
+            options=replace(
+                arm.options, pretrained=pretrained, default_start=arm.options.default_start and is_one_space
+            ),
+        )
+        for arm in arms
+    ]
+
+
+def _parts(source: Source, table: Mapping[str, Any], key: str, default: str, find: Any) -> list[Choice]:
     with source.at(key):
-        for entry in listed(source.table.get(key, default), key):
-            options = dict(entry) if isinstance(entry, dict) else {"name": entry}
-            name = options.pop("name", None)
-            if not isinstance(name, str):
-                raise Error(f'{entry!r} has no name. Write "{default}", or {{ name = "{default}", ... }}.')
-            with source.at(key, name):
-                parameters = inspect.signature(find(name)).parameters
-            if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
-                source.require_known(options, [each for each in parameters if each != "seed"], key, name)
-            for values in itertools.product(*(listed(value, option) for option, value in options.items())):
-                yield Choice(name, dict(zip(options, values, strict=True)))
+        return [
+            each
+            for entry in listed(table.get(key, default), key)
+            for each in choices(source, key, entry, find)
+        ]
+
+
+def _values(source: Source, table: Mapping[str, Any], key: str) -> list[Value]:
+    with source.at(key):
+        if key == "task_scheduler":
+            found = _parts(source, table, key, "gradient", None)
+            return [
+                Value(
+                    make_part(each.spec, "task scheduler", ["next_task"], TASK_SCHEDULERS),
+                    each.spec,
+                    f"{key}={each}" if len(found) > 1 else None,
+                )
+                for each in found
+            ]
+        if key not in table:
+            default = OPTIONS[key].default if key in OPTIONS else None
+            return [Value(default, default, None)]
+        if key in BUDGETS:
+            numbers = [whole_number(key, each, 1) for each in listed(table[key], key)]
+            return [Value(n, n, f"{key}={n}" if isinstance(table[key], list) else None) for n in numbers]
+        return option_values(source, key, table[key])
 
 
 def _strategy_class(name: str) -> Any:

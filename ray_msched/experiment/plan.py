@@ -3,39 +3,33 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ray_msched.corpus.recorded import SHIPPED, RecordedSpace, locate, read_spaces
 from ray_msched.errors import Error
-from ray_msched.experiment.arms import BUDGETS, Arm, read_arms
+from ray_msched.experiment.arms import KEYS, PLAIN_OPTIONS, Arm, read_arms
 from ray_msched.experiment.shapes import read_shapes
 from ray_msched.experiment.source import Source, listed
 from ray_msched.ir import ComputeDAG
 from ray_msched.operators import workload
 from ray_msched.operators.user_file import FILE_SPEC
-from ray_msched.search import TaskScheduler
 from ray_msched.search.budget import DEFAULT_TRIALS
 from ray_msched.target.resolve import check_target
-from ray_msched.tuning.options import OPTIONS, Options, require_positive, written_type
-from ray_msched.tuning.parts import make_part, make_parts
-from ray_msched.tuning.session import TASK_SCHEDULERS
+from ray_msched.tuning.options import OPTIONS, Options, require_positive, whole_number
 
 FORMAT = 1
 PARTS = ("space", "rules", "mutators", "postprocs", "builder", "runner")
 
-_OF_AN_ARM = ("strategy", "cost_model", "pretrained", "seed", *BUDGETS)
-_OF_THE_RUN = ("db", "address", "history", "progress")
-_COMMON = [name for name in OPTIONS if name not in (*_OF_AN_ARM, *_OF_THE_RUN)]
-_KEYS = (
-    *("format", "name", "db", "workloads", "targets", "strategies", "cost_models", "seeds", *BUDGETS),
-    *("task_scheduler", *_COMMON, "files"),
-)
-_METHODS = {"space": [], "builder": ["build"], "runner": ["run"]}
+_KEYS = ("format", "name", "db", "workloads", "targets", "replay", "arms", *KEYS, "drivers", "files")
+_NOT_REPLAYED = ("space", "rules", "postprocs", "builder", "runner", "threads", "cache")
 
 
 @dataclass(frozen=True)
@@ -45,9 +39,10 @@ class Plan:
     workloads: list[tuple[ComputeDAG, float]]
     targets: list[str]
     arms: list[Arm]
-    task_scheduler: TaskScheduler
-    options: Options
-    """What the arms have in common."""
+    db: Path
+    spaces: list[RecordedSpace]
+    """Those to replay, if nothing is to be measured."""
+    drivers: int | None
     files: list[str]
     """Those that the experiment reads, as it names them."""
     settings: dict[str, Any]
@@ -81,52 +76,79 @@ def _resolve(source: Source, location: Path) -> Plan:
         if not re.fullmatch(r"[^./\0][^/\0]*", name):
             raise Error(f"{name!r} cannot name a folder of results. Use no slash, and no leading dot.")
     with source.at("db"):
-        options = Options(db=location.parent / Path(_text(table.get("db", f"{name}.db"), "db")).expanduser())
-    options = _common_options(source, options)
+        db = location.parent / Path(_text(table.get("db", f"{name}.db"), "db")).expanduser()
     with source.at("files"):
         files = (
             [_text(file, "a file") for file in listed(table["files"], "files")] if "files" in table else []
         )
         if missing := [file for file in files if not os.path.exists(file)]:
             raise Error(f"there is no {missing[0]}. Give its path from the experiment's folder.")
-    workloads = _merged(_workloads(source, files))
+    with source.at("drivers"):
+        drivers = whole_number("drivers", table["drivers"], 1) if "drivers" in table else None
+    arms = read_arms(source, Options(db=db))
     with source.at("targets"):
         targets = listed(table.get("targets", "cpu:*"), "targets")
-        for target in targets:
-            check_target(target, options.threads)
-    with source.at("task_scheduler"):
-        scheduler = table.get("task_scheduler", "gradient")
-        made: TaskScheduler = make_part(scheduler, "task scheduler", ["next_task"], TASK_SCHEDULERS)
-    arms = read_arms(source, options)
-    if not table.keys() & {"trials", "trials_per_task", "seconds"}:
-        trials = DEFAULT_TRIALS * len(workloads)
-        arms = [replace(arm, trials=trials, settings=arm.settings | {"trials": trials}) for arm in arms]
+        for target, threads in itertools.product(targets, {arm.options.threads for arm in arms}):
+            check_target(target, threads)
+    spaces = _recorded_spaces(source, arms, files) if "replay" in table else []
+    if spaces and "workloads" not in table:
+        workloads = [(dag, 1.0) for dag, _ in _merged((space.dag, 1.0) for space in spaces)]
+    else:
+        workloads = _merged(_workloads(source, files))
+    if spaces:
+        with source.at("workloads"):
+            spaces = _selected(spaces, workloads, targets if "targets" in table else None)
+    trials = DEFAULT_TRIALS * len(workloads)
+    arms = [
+        arm
+        if arm.trials or arm.trials_per_task or arm.options.seconds
+        else replace(arm, trials=trials, settings=arm.settings | {"trials": trials})
+        for arm in arms
+    ]
     settings = {
         "format": FORMAT,
         "workloads": {dag.name: weight for dag, weight in workloads},
         "targets": targets,
+        "replay": table.get("replay"),
         "arms": {arm.label: arm.settings for arm in arms},
-        "task_scheduler": scheduler,
-        **{key: table.get(key, OPTIONS[key].default) for key in _COMMON},
+        "task_scheduler": table.get("task_scheduler", "gradient"),
+        **{key: table.get(key, OPTIONS[key].default) for key in PLAIN_OPTIONS},
     }
-    return Plan(location, name, workloads, targets, arms, made, options, files, settings)
+    return Plan(location, name, workloads, targets, arms, db, spaces, drivers, files, settings)
 
 
-def _common_options(source: Source, options: Options) -> Options:
-    for key in filter(_COMMON.__contains__, source.table):
-        value = source.table[key]
-        with source.at(key):
-            if key == "threads":
-                check_target(None, value)
-            elif written_type(key) is bool and not isinstance(value, bool):
-                raise Error(f"{key} is true or false, not {value!r}.")
-            elif key in _METHODS:
-                value = make_part(_text(value, key), key, _METHODS[key])
-            elif written_type(key) == list[str]:
-                specs = [_text(spec, key) for spec in (value if isinstance(value, list) else [value])]
-                value = make_parts(specs, key[:-1], lambda: [] if key == "callbacks" else ["default"])  # noqa: B023
-            options = replace(options, **{key: value})
-    return options
+def _recorded_spaces(source: Source, arms: list[Arm], files: list[str]) -> list[RecordedSpace]:
+    """Also adds to `files` those that it reads."""
+    for key in _NOT_REPLAYED:
+        if any(arm.settings[key] != OPTIONS[key].default for arm in arms):
+            with source.at(key):
+                raise Error(
+                    f"a replay cannot change {key}. Give that to `ray-msched record`, and leave it out here."
+                )
+    with source.at("replay"):
+        folders = [_text(folder, "replay") for folder in listed(source.table["replay"], "replay")]
+        files += [folder for folder in folders if locate(folder) != SHIPPED]
+        spaces = [space for folder in dict.fromkeys(folders) for space in read_spaces(folder)]
+        for (_, target), count in Counter((s.dag.structural_hash, s.target.key) for s in spaces).items():
+            if count > 1:
+                raise Error(
+                    f"one workload has {count} recorded spaces on {target}. Replay each in an experiment of "
+                    "its own."
+                )
+    return spaces
+
+
+def _selected(
+    spaces: list[RecordedSpace], workloads: list[tuple[ComputeDAG, float]], targets: list[str] | None
+) -> list[RecordedSpace]:
+    chosen = []
+    for dag, _ in workloads:
+        own = [space for space in spaces if space.dag.structural_hash == dag.structural_hash]
+        if not (own := [s for s in own if targets is None or any(map(s.target.matches, targets))]):
+            recorded = "".join(f"\n  {space.dag.name} on {space.target}" for space in spaces)
+            raise Error(f"no space of {dag.name} is recorded for those targets. There are:{recorded}")
+        chosen += own
+    return chosen
 
 
 def _workloads(source: Source, files: list[str]) -> Iterator[tuple[ComputeDAG, float]]:
@@ -154,7 +176,7 @@ def _workloads(source: Source, files: list[str]) -> Iterator[tuple[ComputeDAG, f
             yield dag, weight * times
 
 
-def _merged(workloads: Iterator[tuple[ComputeDAG, float]]) -> list[tuple[ComputeDAG, float]]:
+def _merged(workloads: Iterable[tuple[ComputeDAG, float]]) -> list[tuple[ComputeDAG, float]]:
     """A network repeats its layers: each is tuned once, with the weights added."""
     merged: dict[str, tuple[ComputeDAG, float]] = {}
     for dag, weight in workloads:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 import tomllib
 from collections.abc import Collection, Iterable, Iterator
@@ -29,6 +30,13 @@ class Source:
                 f"{path} is not valid TOML: {error}.\nFix: correct that, and save as UTF-8."
             ) from None
         self._lines = [line.partition("#")[0] for line in text.split("\n")]
+        self._prefixes: dict[str, tuple[str, ...]] = {}
+
+    def within(self, *words: str, keys: Iterable[str]) -> Source:
+        """The same file, where errors at one of `keys` are sought after `words`."""
+        inner = copy.copy(self)
+        inner._prefixes = dict.fromkeys(keys, words)
+        return inner
 
     @contextmanager
     def at(self, *words: str) -> Iterator[None]:
@@ -47,8 +55,8 @@ class Source:
                     raise Error(unknown("key", key, valid))
 
     def _place(self, words: tuple[str, ...]) -> str:
-        found = None
-        for depth, word in enumerate(words):
+        found, prefix = None, self._prefixes.get(words[0], ()) if words else ()
+        for depth, word in enumerate(prefix + words):
             name = re.escape(word)
             as_key = rf"""(^|[\s{{,\[.])["']?{name}["']?\s*[=\].]"""
             top_level = rf"""^[\s\[]*["']?{name}["']?\s*[=\].]"""

@@ -6,16 +6,16 @@ import contextlib
 import functools
 import math
 import time
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from cost_models import CostModelError
 from ray_msched.database import Database, DatabaseError, Record
 from ray_msched.errors import Error
 from ray_msched.runtime import Artifact
-from ray_msched.search.audit import hold_audit
+from ray_msched.search.audit import Audit, time_entrants
 from ray_msched.search.budget import Budget
 from ray_msched.search.callback import MeasureCallback
 from ray_msched.search.dispatch import Dispatcher, Job
@@ -51,6 +51,12 @@ class Outcome:
     learner: Learner
 
 
+class Parts(NamedTuple):
+    builder: Builder
+    runner: Runner
+    scheduler: TaskScheduler
+
+
 def run_tasks(
     tasks: Sequence[Task],
     database: Database,
@@ -64,51 +70,78 @@ def run_tasks(
     description: Mapping[str, Any] | None = None,
 ) -> list[Outcome]:
     """Tune `tasks` under one budget. `description` is stored with the run."""
-    events = Events()
-    dispatcher = Dispatcher(workers, events, builder or LocalBuilder(), runner or LocalRunner(), settings)
-    stated = {
-        name: getattr(settings, name) for name in ("trials", "seconds", "cache", "history", "deterministic")
-    }
+    parts = Parts(builder or LocalBuilder(), runner or LocalRunner(), scheduler or GradientBased())
+    with recorded_run(tasks, database, settings, description) as (run, summary):
+        return search(tasks, run, database, workers, settings, parts, callbacks, summary)
+
+
+@contextlib.contextmanager
+def recorded_run(
+    tasks: Sequence[Task], database: Database, settings: Settings, description: Mapping[str, Any] | None
+) -> Iterator[tuple[str, dict[str, float]]]:
+    """Gives the run's id, and the sums that are stored as its summary however it ends."""
+    names = ("trials", "seconds", "cache", "history", "deterministic")
+    stated = {name: getattr(settings, name) for name in names}
     run = database.begin_run(stated | dict(description or {}), experiment=settings.experiment)
+    summary: dict[str, float] = dict.fromkeys(
+        ("trials", "failed", "training_seconds", "prediction_seconds"), 0
+    )
+    try:
+        commit_tasks(tasks, database)
+        yield run, summary
+    except BaseException as error:
+        with contextlib.suppress(DatabaseError):  # it may be what failed
+            database.end_run(
+                run, summary | {"wall_seconds": settings.elapsed, "stopped_by": type(error).__name__}
+            )
+        if isinstance(error, CostModelError):
+            raise Error(str(error)) from error
+        raise
+    database.end_run(run, summary | {"wall_seconds": settings.elapsed})
+
+
+def commit_tasks(tasks: Sequence[Task], database: Database) -> None:
+    for dag in dict.fromkeys(task.context.dag for task in tasks):
+        database.commit_workload(dag)
+    for target in dict.fromkeys(task.context.target for task in tasks):
+        database.commit_target(target)
+
+
+def search(
+    tasks: Sequence[Task],
+    run: str,
+    database: Database,
+    workers: Workers,
+    settings: Settings,
+    parts: Parts,
+    callbacks: Sequence[MeasureCallback],
+    summary: dict[str, float],
+) -> list[Outcome]:
+    events = Events()
+    dispatcher = Dispatcher(workers, events, parts.builder, parts.runner, settings)
     services = Services(
         run, settings, database, workers, events, dispatcher, callbacks, Neighbourhood(database)
     )
     learners = {id(task.cost_model): Learner(task.cost_model) for task in tasks}
     outcomes: dict[int, Outcome] = {}
-    counts: Counter[str] = Counter(trials=0, failed=0)
-
-    def summary() -> dict[str, Any]:
-        models = [learner.model for learner in learners.values()]
-        return dict(counts) | {
-            "wall_seconds": settings.elapsed,
-            "training_seconds": sum(model.training_seconds for model in models),
-            "prediction_seconds": sum(model.prediction_seconds for model in models),
-        }
-
     try:
-        for dag in dict.fromkeys(task.context.dag for task in tasks):
-            database.commit_workload(dag)
-        for target in dict.fromkeys(task.context.target for task in tasks):
-            database.commit_target(target)
         for wave in _waves(tasks, settings):
             histories = Histories(database, settings)
             everyone = [
                 Trials(task, learners[id(task.cost_model)], services, histories.of(task)) for task in wave
             ]
             try:
-                _Driver(everyone, services, scheduler or GradientBased()).run()
+                _Driver(everyone, services, parts.scheduler).run()
             finally:
-                counts["trials"] += sum(each.status.trials - each.resumed_trials for each in everyone)
-                counts["failed"] += sum(each.status.failed - each.resumed_failures for each in everyone)
+                summary["trials"] += sum(each.status.trials - each.resumed_trials for each in everyone)
+                summary["failed"] += sum(each.status.failed - each.resumed_failures for each in everyone)
             outcomes |= {id(trials.task): _outcome(trials, run) for trials in everyone}
-    except BaseException as error:
+    except BaseException:
         dispatcher.abandon()
-        with contextlib.suppress(DatabaseError):  # it may be what failed
-            database.end_run(run, summary() | {"stopped_by": type(error).__name__})
-        if isinstance(error, CostModelError):
-            raise Error(str(error)) from error
         raise
-    database.end_run(run, summary())
+    finally:
+        summary["training_seconds"] += sum(each.model.training_seconds for each in learners.values())
+        summary["prediction_seconds"] += sum(each.model.prediction_seconds for each in learners.values())
     return [outcomes[id(task)] for task in tasks]
 
 
@@ -160,9 +193,10 @@ class _Driver:
         services = self._services
         built = {leader.record.id: leader.job.built for trials in self._everyone for leader in trials.leaders}
         for trials in {(t.status.dag.structural_hash, t.status.target): t for t in self._everyone}.values():
-            hold_audit(
-                trials.subject, services.run, services.database, self._dispatcher, self._settings, built
-            )
+            audit = Audit(trials.status, services.run, services.database, self._settings)
+            if audit.is_due:
+                entrants = audit.entrants(self._dispatcher.run_seconds, built)
+                audit.commit(time_entrants(trials.subject, entrants, self._dispatcher, self._settings))
 
     def _step(self) -> bool:
         """Start whatever can be started, and say whether the search goes on."""

@@ -14,18 +14,18 @@ from dataclasses import replace
 
 from ray_msched.database.record import NODE_FAILED
 from ray_msched.runtime import Measurement
-from ray_msched.search.trials import Leader, Services, Trials
+from ray_msched.search.trials import LEADERS, Leader, Services, Trials
 from ray_msched.search.workers.pool import WorkerLost
 
 _REACH = 1.15  # times the best: anything slower is not there by bad luck
-_ROUNDS = 5  # each about as long as a first timing
+FINAL_ROUNDS = 5  # each about as long as a first timing
 _LOSSES = 3
 
 
 def final_seconds(trials: Trials) -> float:
     """About how long the task's final, and the audit of its winner, will take."""
     timed = [leader.job.timed.seconds for leader in trials.leaders if leader.job.timed]
-    return statistics.median(timed or [0.0]) * (_ROUNDS * max(len(_finalists(trials)), 2) + 1)
+    return statistics.median(timed or [0.0]) * (FINAL_ROUNDS * max(len(_finalists(trials)), 2) + 1)
 
 
 def hold_finals(everyone: Sequence[Trials], services: Services) -> None:
@@ -99,8 +99,15 @@ class _Final:
 
 def _finalists(trials: Trials, is_late: bool = False) -> list[Leader]:
     """The best few, and the best of earlier runs, whose time came from another day."""
-    count = 2 if is_late else 3 + trials.status.trials // 32
-    close = [each for each in trials.leaders[:count] if each.seconds <= _REACH * trials.leaders[0].seconds]
+    count = finalists_among([each.seconds for each in trials.leaders], trials.status.trials)
+    close = trials.leaders[: min(count, 2) if is_late else count]
     new = [each for each in trials.leaders if not each.is_earlier][:1]
     earlier = [each for each in trials.leaders if each.is_earlier][:1]
     return list(dict.fromkeys(close + new + earlier))
+
+
+def finalists_among(ranked_seconds: Sequence[float], trials: int) -> int:
+    """How many of the fastest go to the final."""
+    return sum(
+        each <= _REACH * ranked_seconds[0] for each in ranked_seconds[: min(3 + trials // 32, LEADERS)]
+    )

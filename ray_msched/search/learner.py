@@ -45,7 +45,7 @@ class Learner:
     def __init__(self, model: CostModel) -> None:
         self.model = _ClockedModel(model)
         self.extractor: FeatureExtractor = self.model.extractor or PerStoreFeature()
-        self.update_seconds = 0.0
+        self.update_seconds, self.lessons_learned = 0.0, 0
         self._lessons: list[tuple[np.ndarray, float, int]] = []
         self._next_update = self._unclaimed_seconds = 0.0
 
@@ -83,6 +83,7 @@ class Learner:
             return
         features, seconds, groups = zip(*self._lessons, strict=True)
         self._lessons = []
+        self.lessons_learned += len(seconds)
         with device_lock().shared():
             began = time.monotonic()
             self.model.update(list(features), np.array(seconds), np.array(groups))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,13 +35,14 @@ class OptunaSearch(SearchStrategy):
 
         super().pre_tuning(setup)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        sampler = optuna.samplers.TPESampler(
-            n_startup_trials=self.startup_trials,
-            multivariate=self.multivariate,
-            group=self.multivariate,  # each design space has parameters of its own
-            constant_liar=True,
-            seed=setup.context.rng.getrandbits(31),
-        )
+        with warnings.catch_warnings(category=optuna.exceptions.ExperimentalWarning, action="ignore"):
+            sampler = optuna.samplers.TPESampler(
+                n_startup_trials=self.startup_trials,
+                multivariate=self.multivariate,
+                group=self.multivariate,  # each design space has parameters of its own
+                constant_liar=True,
+                seed=setup.context.rng.getrandbits(31),
+            )
         self._study, self._ledger = optuna.create_study(sampler=sampler), Ledger(setup)
         self._parameters = setup.context.parameters()
         self._awaiting: dict[int, list[Any]] = {}  # Optuna's trials, by the fingerprint that they gave

@@ -1,4 +1,4 @@
-"""One task's strategy and model as a source of new candidates, whether they are then measured or looked up."""
+"""One task's strategy and model as a source of new candidates, to be measured or looked up."""
 
 from __future__ import annotations
 

@@ -68,6 +68,10 @@ class Settings:
     """Stored with the run. Tasks learn only from this experiment's records, which count towards budgets."""
     audits: bool = True
     """Whether the run ends by timing what each search chose once more, for comparisons."""
+    audited_apart: frozenset[str] = frozenset()
+    """The experiment's arms that another builder or runner measures."""
+    drivers: int | None = None
+    """How many processes share an experiment's arms on a cluster; by default, as its size needs."""
 
     @property
     def elapsed(self) -> float:

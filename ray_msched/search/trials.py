@@ -25,7 +25,7 @@ from ray_msched.search.task import Settings, Task, TaskStatus
 from ray_msched.search.transfer import Neighbourhood
 from ray_msched.search.workers.pool import Workers
 
-_LEADERS = 8  # kept compiled, in case the first few fail the whole check
+LEADERS = 8  # kept compiled, in case the first few fail the whole check
 _EARLIER_LEADERS = 2
 _TRANSFERRED = 6
 
@@ -239,7 +239,7 @@ class Trials:
 
     def _lead(self, leader: Leader) -> None:
         ranked = sorted([*self.leaders, leader], key=lambda each: each.seconds)
-        self.leaders = [each for place, each in enumerate(ranked) if place < _LEADERS or each.is_earlier]
+        self.leaders = [each for place, each in enumerate(ranked) if place < LEADERS or each.is_earlier]
         self.status.best_seconds = self.leaders[0].seconds
 
 

@@ -21,6 +21,8 @@ from ray_msched.runtime import Problem, check_reference, device_lock, race
 from ray_msched.runtime.toolchain.scratch import clear_abandoned, scratch_folder
 from ray_msched.search import (
     GradientBased,
+    LocalBuilder,
+    LocalRunner,
     LocalWorkers,
     RoundRobin,
     Settings,
@@ -30,7 +32,9 @@ from ray_msched.search import (
     run_tasks,
 )
 from ray_msched.search.budget import DEFAULT_TRIALS
+from ray_msched.search.driver import Parts
 from ray_msched.search.learner import TorchImport, starts_cold
+from ray_msched.search.sharing import count_drivers, run_in_shares
 from ray_msched.target import Target, can_run
 from ray_msched.target.resolve import check_target
 from ray_msched.tuning.kernels import as_dag
@@ -149,11 +153,11 @@ def run_session(
         chosen = [t for spec in specs for t in choose_targets(workers, spec, options.threads, wait)]
         return tasks_for(list({target.key: target for target in chosen}.values()))
 
-    parts: dict[str, Any] = {
-        "scheduler": make_part(task_scheduler, "task scheduler", ["next_task"], TASK_SCHEDULERS),
-        "builder": None if options.builder is None else make_part(options.builder, "builder", ["build"]),
-        "runner": None if options.runner is None else make_part(options.runner, "runner", ["run"]),
-    }
+    parts = Parts(
+        make_part(options.builder or LocalBuilder, "builder", ["build"]),
+        make_part(options.runner or LocalRunner, "runner", ["run"]),
+        make_part(task_scheduler, "task scheduler", ["next_task"], TASK_SCHEDULERS),
+    )
     callbacks = make_parts(options.callbacks, "callback") or []
     for spec in specs:
         check_target(spec, options.threads)
@@ -168,7 +172,7 @@ def run_session(
             with closing(LocalWorkers()) as here:
                 tasks = tasks_on(here, 0.0)
         else:
-            travelling = [parts["builder"], parts["runner"], *space_parts(options)]
+            travelling = [parts.builder, parts.runner, *space_parts(options)]
         path = options.db or Path(stack.enter_context(scratch_folder()), DEFAULT_DB)
         database = stack.enter_context(Database(path))
         if options.progress:
@@ -183,9 +187,20 @@ def run_session(
         announce(workers, tasks)
         if options.progress and (cold := {t.context.target.name for t in tasks if starts_cold(t)}):
             print(f"The cost model starts cold on {' and '.join(sorted(cold))}.", file=sys.stderr)
-        outcomes = run_tasks(
-            tasks, database, workers, settings, callbacks=callbacks, description=description, **parts
-        )
+        if (drivers := count_drivers(tasks, workers, settings)) > 1:
+            outcomes = run_in_shares(
+                drivers, tasks, database, workers, settings, parts, callbacks, description
+            )
+        else:
+            outcomes = run_tasks(
+                tasks,
+                database,
+                workers,
+                settings,
+                callbacks=callbacks,
+                description=description,
+                **parts._asdict(),
+            )
     _warn_of_failing_parts(tasks)
     return [TuneResult(outcome, settings.elapsed) for outcome in outcomes]
 

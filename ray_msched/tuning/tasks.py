@@ -27,7 +27,7 @@ def make_tasks(
     options: Options, problems: Sequence[Problem], weights: Sequence[float], targets: list[Target]
 ) -> list[Task]:
     """One for each workload on each target, with one cost model for all."""
-    model, strategies = _cost_model(options), make_strategies(options, len(problems) * len(targets))
+    model, strategies = cost_model_of(options), make_strategies(options, len(problems) * len(targets))
     has_default = options.default_start and searches_default_space(options)
     tasks = [
         Task(
@@ -92,7 +92,7 @@ def _space(options: Options) -> Any:
     return None if options.space is None else make_part(options.space, "space generator", [])
 
 
-def _cost_model(options: Options) -> CostModel:
+def cost_model_of(options: Options) -> CostModel:
     is_cold = not options.pretrained and options.cost_model in ("mlp", MlpModel)
     try:
         return make_cost_model(

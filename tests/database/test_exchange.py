@@ -105,7 +105,7 @@ def test_half_a_last_line_is_skipped_with_a_warning(log, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "change", "message"),
     [
-        ("ray-msched-records", {"version": 2}, "another release"),
+        ("ray-msched-records", {"version": 3}, "another release"),
         ("ray-msched-records", {"type": "record"}, "an export begins with"),
         ("workload", {"dag": matmul(5).as_json()}, "claims to be"),
         ("workload", {"dag": "__import__('os')"}, ""),

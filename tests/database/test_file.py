@@ -78,7 +78,7 @@ SPOILED = {
     "text": (lambda path: path.write_text("a,b\n" * 100), "not a ray-msched database"),
     "one byte": (lambda path: path.write_text("\n"), "not a ray-msched database"),
     "foreign": (foreign, "not a ray-msched database"),
-    "newer": (lambda path: execute(path, "PRAGMA user_version = 2"), "(?s)format 2.*upgrade"),
+    "newer": (lambda path: execute(path, "PRAGMA user_version = 3"), "(?s)format 3.*upgrade"),
     "cut short": (lambda path: os.truncate(path, 10000), "damaged"),
     "overwritten": (lambda path: path.write_bytes(path.read_bytes()[:-4096] + b"\xff" * 4096), "damaged"),
 }

@@ -156,7 +156,7 @@ def experiment(path):
     plan = internal("read_plan")(path)
     return {
         "name": plan.name,
-        "db": plan.options.db.name,
+        "db": plan.arms[0].options.db.name,
         "files": plan.files,
         "workloads": [[dag.structural_hash, float(weight)] for dag, weight in plan.workloads],
         "arms": [arm.label for arm in plan.arms],
