@@ -1,3 +1,4 @@
+import signal
 import sys
 
 import pytest
@@ -27,4 +28,6 @@ def cli(monkeypatch, capsys, tmp_path):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    return run
+    handler = signal.getsignal(signal.SIGINT)
+    yield run
+    signal.signal(signal.SIGINT, handler)  # an interrupted command ignores it from then on

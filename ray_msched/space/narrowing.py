@@ -82,20 +82,24 @@ class _Part:
                 self._known[point] = sch.fingerprint() if sch else 0, sch
             yield self._known[point]
 
-    def widen(self, at: int, room: int, most_points: int) -> None:
-        """Give a decision one more value that adds schedules, but no more than `room`."""
-        for _ in range(min(_MISSES, len(self.offers[at]))):
-            self.values[at].append(self.offers[at].pop(0))
-            if prod(map(len, self.values.values())) <= most_points:
-                found = {key for key, sch in self.realized() if sch}
-                if 0 < len(found - self.schedules) <= room:
-                    self.schedules = found
-                    return
-                if len(found) > len(self.schedules):
-                    self.values[at].pop()
-                    break
+    def widen(self, at: int, room: int, most_points: int, is_first_of_its_kind: bool) -> None:
+        """Give a decision one more value that adds schedules, but no more than `room`.
+
+        The first of its kind gets one even if that adds none yet, since it may once the others vary.
+        """
+        offers = self.offers[at]
+        for left in reversed(range(min(_MISSES, len(offers)))):
+            self.values[at].append(offers.pop(0))
+            fits = prod(map(len, self.values.values())) <= most_points
+            found = {key for key, sch in self.realized() if sch} if fits else set()
+            gain = len(found) - len(self.schedules)
+            if fits and gain <= room and (gain or (is_first_of_its_kind and not left)):
+                self.schedules = found
+                return
             self.values[at].pop()
-        self.offers[at] = []
+            if gain:
+                break
+        offers.clear()
 
 
 def _covering(parts: list[_Part], count: int) -> list[_Part]:
@@ -125,4 +129,5 @@ def _grow(parts: list[_Part], limit: int, rng: Random) -> None:
             ),
         )
         room = limit - sum(len(each.schedules) for each in parts)
-        part.widen(at, room, _POINTS_PER_SCHEDULE * max(len(part.schedules) + room, 16))
+        is_first = widths[part.topics[at]] == 1
+        part.widen(at, room, _POINTS_PER_SCHEDULE * max(len(part.schedules) + room, 16), is_first)

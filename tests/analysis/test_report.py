@@ -46,7 +46,7 @@ def database(tmp_path):
 def test_plots_show_the_data(database):
     frame = analysis.load(database.path)
     (axes,) = analysis.plot_convergence(frame).axes
-    assert [line.get_xydata().tolist() for line in axes.lines] == [[[1, 4], [2, 2], [2, 2]], [[1, 1], [2, 1]]]
+    assert [line.get_xydata().tolist() for line in axes.lines] == [[[1, 4], [2, 2]], [[1, 1], [2, 1]]]
     assert len(axes.get_legend().get_texts()) == 2
     assert analysis.plot_convergence(frame, "wall_seconds").axes[0].lines[1].get_xdata().tolist() == [3, 4]
     first, _ = analysis.plot_predictions(frame).axes

@@ -184,3 +184,20 @@ def test_a_reshape_after_a_reduction():
     for shape in (4,), (2, 2):
         dag = ms.ComputeDAG(sums.inputs, [ms.reshape(sums.outputs[0], shape)])
         assert both_ways(dag, np.ones((4, 3))).tolist() == np.full(shape, 3).tolist()
+
+
+def test_a_thread_does_not_write_back_its_neighbours_elements():
+    """gcc's predictive commoning made it do so, in one call of thirty."""
+    dag = ms.workload("conv2d:h=20,w=20,ci=48,co=80,bias=true,activation=relu")
+    sch = ms.Schedule(dag)
+    conv = sch.get_stage(1)
+    n, h, w, c, *steps = sch.get_loops(conv)
+    (h0, h1), (w1, w2), (c0, c1, c2) = sch.split(h, [3, 7]), sch.split(w, [5, 4]), sch.split(c, [2, 2, 24])
+    sch.reorder(n, c0, h0, w1, h1, c1, *steps, w2, c2)
+    sch.unroll(w2)
+    sch.vectorize(c2)
+    sch.reverse_compute_at(sch.get_stage(2), h0)
+    sch.parallel(sch.fuse(n, c0, h0))
+    kernel, inputs = built(sch), [np.ones(tensor.shape, "float32") for tensor in dag.inputs]
+    for _ in range(400):
+        assert kernel(*inputs, out=np.full(dag.outputs[0].shape, -1, "float32")).min() > 0

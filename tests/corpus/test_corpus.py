@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 
 import numpy as np
 import pytest
@@ -109,3 +110,31 @@ def test_bad_input_is_named(cli, tmp_path, arguments, message):
     (tmp_path / "empty").mkdir()
     code, _, errors = cli("model", *arguments)
     assert code == 2 and message in errors
+
+
+def test_weights_are_not_judged_on_what_they_learned_from(cli):
+    sources = [
+        str(path)
+        for path in {
+            path.name[:10]: path for path in sorted(SHIPPED.iterdir(), key=os.path.getsize)[:3]
+        }.values()
+    ]
+    names = sorted({shard.dag.name for shard in read_shards(sources)})
+    status, out, _ = cli("model", "train", *sources, "--hold-out", names[0], "--out", "w.safetensors")
+    assert not status and f"of 1 workloads\n  {names[0]}\n" in out
+    judged = [
+        "--hold-out",
+        names[0],
+        "--hold-out",
+        names[1],
+        "--weights",
+        "w.safetensors",
+        "--cost-model",
+        "analytic",
+    ]
+    status, out, err = cli("model", "evaluate", *sources, *judged, "--json")
+    scores = {each["model"]: each for each in json.loads(out)}
+    assert list(scores["w.safetensors"]["workloads"]) == [names[0]] and scores["w.safetensors"]["seen"] == [
+        names[1]
+    ]
+    assert set(scores["analytic"]["workloads"]) == set(names[:2]) and names[1] in err

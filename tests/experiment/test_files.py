@@ -81,7 +81,7 @@ def test_a_table_may_leave_its_operator_to_the_file_and_repeats_add_up(plan):
         f"\ufeffformat = 1\r\nworkloads = {entries}\r\n", "Layer;M;N\nfirst;3;4\nsecond;3;4\nthird;5;4"
     )
     assert read.settings["workloads"] == {"matmul:k=2,m=3,n=4": 5, "matmul:k=2,m=5,n=4": 2}
-    assert (read.name, read.options.db) == ("mine", read.path.with_suffix(".db"))
+    assert (read.name, read.db) == ("mine", read.path.with_suffix(".db"))
 
 
 def test_lists_form_a_grid_and_defaults_are_resolved(plan):
@@ -118,7 +118,7 @@ def test_lists_form_a_grid_and_defaults_are_resolved(plan):
         ('strategies = "annealing"', "line 3: Unknown strategy"),
         ('trials = "64"', "line 3: trials must be a whole number"),
         ("seeds = []", "line 3: seeds is an empty list"),
-        ("seconds = [1, 2]", "line 3: seconds must be a positive number"),
+        ("seconds = [1, 0]", "line 3: seconds must be a positive number"),
         ('deterministic = "no"', "line 3: deterministic is true or false"),
         ('targets = ["cuda:h100"]', "line 3: .*sm_90"),
         ('rules = ["nowhere:Rule"]', "line 3: .*could not be imported"),

@@ -100,7 +100,7 @@ def test_running_again_reaches_the_same_total_and_measures_nothing_twice(run):
     assert 3 <= len(cut) < 28 and "resumes" in printed
     frame, _ = run(trials=14, **keys)
     assert list(frame.groupby("arm", observed=True).size()) == [14, 14]
-    assert events.count("timed") == 28 - len(cut)
+    assert events.count("timed") == 28 - len(cut) + 3 * frame["audit_seconds"].count()
     assert not frame.duplicated(["arm", "program"]).any()
     assert not frame.duplicated(["arm", "workload", "trial"]).any()
     # Each model has learnt its own arm's trials, old and new, and no others.

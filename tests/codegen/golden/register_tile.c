@@ -13,6 +13,8 @@
 #define MS_SHUFFLE(mask, x, ...) __builtin_shufflevector(x, x, __VA_ARGS__)
 #else
 #define MS_SHUFFLE(mask, x, ...) __builtin_shuffle(x, (mask){__VA_ARGS__})
+/* That pass reads and writes back elements beyond a short loop's end, which may be another thread's. */
+#pragma GCC optimize("no-predictive-commoning", "wrapv", "no-strict-aliasing")
 #endif
 #define MS_RELOAD __asm__ volatile("" ::: "memory")
 #define MS_PARTLY_FILLED(array) __asm__("" : "=m"(array)) /* or a compiler warns that the rest may be read */

@@ -1,0 +1,41 @@
+"""Which strategy and cost model find a fast kernel soonest? A replay of the shipped recorded spaces.
+
+python -m experiments.study [FOLDER]    # gets study.db, study.png and study.html
+"""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+from ray_msched import analysis
+
+EARLY = 16  # trials
+
+
+def main(folder: Path) -> None:
+    db = folder / "study.db"
+    experiment = Path(__file__).with_suffix(".toml")
+    subprocess.run([sys.executable, "-m", "ray_msched", "run", experiment, "--db", db], check=True)
+    frame = analysis.load(db)
+    frame["workload"] = frame["workload"].map(lambda name: name.partition(":")[0])
+
+    needed = analysis.trials_to_reach(frame).pivot(index="arm", columns="workload", values="trials")
+    curves = analysis.convergence(frame)
+    early = curves[curves["trials"] == EARLY].groupby("arm")["share_of_optimum"].mean()
+    tables = [
+        needed.add_prefix("trials to 5%: "),
+        early.rename(f"share of the optimum after {EARLY}"),
+        analysis.rank_arms(frame).set_index("arm")[["slowdown", "mean_rank"]],
+    ]
+    print(pd.concat(tables, axis=1).sort_values("slowdown").round(3).to_string())
+    print(f"\nAfter {EARLY} trials: {analysis.verdict(frame[frame['trial'] <= EARLY])}")
+    analysis.plot_convergence(frame).savefig(folder / "study.png", dpi=100)
+    analysis.write_report(db, folder / "study.html")
+
+
+if __name__ == "__main__":
+    main(Path(*sys.argv[1:]))
