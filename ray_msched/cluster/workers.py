@@ -64,6 +64,7 @@ class RayWorkers:
         self._run = f"ray-msched-{secrets.token_hex(8)}"
         self._numbers = itertools.count()
         self._probes: dict[str, tuple[str, Future[Node]]] = {}
+        self._names: dict[str, str] = {}
         self._alive: list[str] = []
         self._lost: set[str] = set()
         self._machines: dict[str, Node] = {}
@@ -143,12 +144,14 @@ class RayWorkers:
     def _look(self) -> None:
         self._looked = time.monotonic()
         listed = [entry for entry in ray.nodes() if entry["Alive"] and entry["Resources"].get("CPU", 0) >= 1]
+        for entry in sorted(listed, key=lambda entry: entry["NodeID"]):  # so that all drivers agree on names
+            id, name = entry["NodeID"], entry["NodeManagerHostname"]
+            if id not in self._names:
+                self._names[id] = f"{name}-{id[:6]}" if name in self._names.values() else name
         listed = [entry for entry in listed if self._owns(entry["NodeID"])]
         for entry in listed:
-            id, name = entry["NodeID"], entry["NodeManagerHostname"]
+            id, name = entry["NodeID"], self._names[entry["NodeID"]]
             if id not in self._probes:
-                if any(name == taken for taken, _ in self._probes.values()):
-                    name = f"{name}-{id[:6]}"
                 cpus, gpus = (int(entry["Resources"].get(kind, 0)) for kind in ("CPU", "GPU"))
                 call = Call(probe, (id, name, cpus, gpus, *self._requirements))
                 self._probes[id] = (

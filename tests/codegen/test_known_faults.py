@@ -1,12 +1,19 @@
 """Kinds of fault that tensor compilers have had, each with its neighbours."""
 
+import json
+
 import numpy as np
 import pytest
 
 import ray_msched as ms
 from ray_msched.codegen import generate
+from ray_msched.corpus.recorded import read_spaces
+from ray_msched.runtime import compile_program
+from ray_msched.runtime.measure.verify import GuardedRun
+from ray_msched.schedule import Trace
+from ray_msched.search.workers.builder import replayed
 from ray_msched.space import TuneContext
-from ray_msched.target import Target
+from ray_msched.target import Target, resolve_target
 from tests.codegen.running import built, run
 from tests.schedule.examples import chain, matmul, start, total
 
@@ -187,17 +194,13 @@ def test_a_reshape_after_a_reduction():
 
 
 def test_a_thread_does_not_write_back_its_neighbours_elements():
-    """gcc's predictive commoning made it do so, in one call of thirty."""
-    dag = ms.workload("conv2d:h=20,w=20,ci=48,co=80,bias=true,activation=relu")
-    sch = ms.Schedule(dag)
-    conv = sch.get_stage(1)
-    n, h, w, c, *steps = sch.get_loops(conv)
-    (h0, h1), (w1, w2), (c0, c1, c2) = sch.split(h, [3, 7]), sch.split(w, [5, 4]), sch.split(c, [2, 2, 24])
-    sch.reorder(n, c0, h0, w1, h1, c1, *steps, w2, c2)
-    sch.unroll(w2)
-    sch.vectorize(c2)
-    sch.reverse_compute_at(sch.get_stage(2), h0)
-    sch.parallel(sch.fuse(n, c0, h0))
-    kernel, inputs = built(sch), [np.ones(tensor.shape, "float32") for tensor in dag.inputs]
-    for _ in range(400):
-        assert kernel(*inputs, out=np.full(dag.outputs[0].shape, -1, "float32")).min() > 0
+    """gcc's predictive commoning made these recorded programs do so, when the threads were on one row."""
+    for space in read_spaces("shipped"):
+        for recording in (each for each in space.recordings if each.status == "wrong"):
+            sch = replayed(space.dag, Trace.from_json(json.loads(recording.trace)))
+            guarded = GuardedRun(compile_program(generate(sch, resolve_target(threads=2))))
+            caller, inputs = guarded.bind([np.ones(tensor.shape, "float32") for tensor in space.dag.inputs])
+            for _ in range(400):
+                guarded.outputs[0].fill(-1)
+                caller.on_arrays(inputs, guarded.outputs)
+                assert guarded.outputs[0].min() > 0
