@@ -19,6 +19,7 @@ from ray_msched.space.narrowing import narrow
 _ROUNDS = 3
 # A wrong optimum would spoil every figure, so those within a factor of the best get more rounds.
 _MORE_ROUNDS = ((1.3, 4), (1.1, 8))
+_DISTURBED = 1.5
 
 
 def record_space(
@@ -54,9 +55,7 @@ def record_space(
     rounds.time(firsts.values(), _ROUNDS)
     for reach, count in _MORE_ROUNDS:
         best = min(map(_median, firsts.values()))
-        rounds.time(
-            [e for e in firsts.values() if min(_median(e), _truth(e)) <= reach * best < math.inf], count
-        )
+        rounds.time([each for each in firsts.values() if _needs_more(each, reach, best)], count)
     for entrant in firsts.values():
         if entrant.failure.status == NODE_FAILED if entrant.failure else len(entrant.timings) < _ROUNDS:
             cause = entrant.failure.error if entrant.failure else f"No node is left for {context.target}."
@@ -74,6 +73,14 @@ def record_space(
 
 def _median(entrant: Entrant) -> float:
     return statistics.median(entrant.timings) if entrant.timings and not entrant.failure else math.inf
+
+
+def _needs_more(entrant: Entrant, reach: float, best: float) -> bool:
+    """It may be near the best, or one of its few timings was disturbed."""
+    timings = entrant.timings
+    if len(timings) == _ROUNDS:
+        return min(timings) <= reach * best or max(timings) > _DISTURBED * min(timings)
+    return min(_median(entrant), _truth(entrant)) <= reach * best
 
 
 def _truth(entrant: Entrant) -> float:
