@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import statistics
 import sys
 import time
@@ -43,6 +44,16 @@ def enter(
         torch.set_grad_enabled(False)
         peer = torch_peer(what, inputs)
         return peer, lambda: [peer().contiguous().numpy()]
+    if kind == "peer":
+        from experiments.real_peers import PEERS
+
+        library, case, *options = re.split("[:,]", what)
+        given = {
+            key: int(text) if text.isdecimal() else text
+            for key, text in (each.split("=") for each in options)
+        }
+        call = PEERS[case][library](case, *inputs, *outputs, **given)
+        return call, lambda: [np.asarray(call())]
     if kind == "numpy":
         return functools.partial(np.matmul, *inputs, out=outputs[0]), lambda: outputs
     from ray_msched.runtime import load_kernel
@@ -51,6 +62,9 @@ def enter(
     if kind == "roof":
         inputs = [np.ones(argument.shape, argument.dtype) for argument in kernel.inputs]
         outputs = [kernel(*inputs)]
+    if constants := {place: inputs[place] for place, each in enumerate(kernel.inputs) if each.constant}:
+        kernel = kernel.with_constants(constants)
+        inputs = [array for place, array in enumerate(inputs) if place not in constants]
     out = outputs[0] if len(outputs) == 1 else tuple(outputs)
     return functools.partial(kernel, *inputs, out=out), lambda: outputs
 

@@ -59,7 +59,13 @@ def race(plan: Plan, spec: str, entries: dict[str, Entry]) -> dict[str, list[flo
         for name, process in processes.items():
             _reply(name, process)
             if entries[name].kind != "roof":
-                _check(f"{name} on {spec}", folder / f"{name}.npz", case.expected)
+                _check(
+                    f"{name} on {spec}",
+                    folder / f"{name}.npz",
+                    [_as_a_library(each) for each in case.expected]
+                    if entries[name].kind == "peer"
+                    else case.expected,
+                )
         times: dict[str, list[float]] = {name: [] for name in entries}
         with device_lock().exclusive():
             for turn in range(plan.rounds):
@@ -67,6 +73,12 @@ def race(plan: Plan, spec: str, entries: dict[str, Entry]) -> dict[str, list[flo
                     print(file=processes[name].stdin, flush=True)
                     times[name].append(float(_reply(name, processes[name])))
     return times
+
+
+def _as_a_library(expected: Expected) -> Expected:
+    """A peer may use any algorithm, and so round in its own way."""
+    slack = 1e-4 * np.abs(expected.value).max() * (expected.value.dtype.kind == "f")
+    return Expected(expected.value, np.maximum(expected.tolerance, slack), expected.name)
 
 
 def _reply(name: str, process: subprocess.Popen[str]) -> str:

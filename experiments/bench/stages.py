@@ -37,7 +37,7 @@ class CaseResult:
 
 
 def call_overhead(plan: Plan) -> dict[str, float]:
-    return _job(plan, "call_overhead", plan.folder / "call-overhead", {})
+    return run_job(plan, "call_overhead", plan.folder / "call-overhead", {})
 
 
 def run_case(plan: Plan, spec: str, *, retime: bool) -> CaseResult:
@@ -80,21 +80,23 @@ def _prepare(plan: Plan, spec: str, folder: Path) -> tuple[dict[str, list[Entry]
         # Kept for the machine and not for the run: TVM does not change with our source.
         where = plan.machine / "tvm" / f"{slug(spec)}-{plan.tvm_trials}"
         task = definition | {"threads": plan.target.threads}
-        tunings["tvm"] = [_job(plan, "tune_tvm", where, task | {"trials": plan.tvm_trials}, plan.tvm_python)]
+        tunings["tvm"] = [
+            run_job(plan, "tune_tvm", where, task | {"trials": plan.tvm_trials}, plan.tvm_python)
+        ]
         for name, first in (("tvm", plan.tvm_trials), ("equal", plan.trials)):
             if name in plan.contestants:
                 best, records = where / f"best-of-{first}", {"work": str(where / "work"), "first": first}
-                _job(plan, "build_tvm", best, task | records, plan.tvm_python)
+                run_job(plan, "build_tvm", best, task | records, plan.tvm_python)
                 entries[name] = [Entry("tvm", str(best / "kernel.so"))]
         budgets["tenth"] = None, round(max(_LEAST_BUDGET_SECONDS, tunings["tvm"][0]["wall_seconds"] / 10), 1)
     for name, (trials, seconds) in budgets.items():
         for seed in range(plan.seeds) if name in plan.contestants else ():
             where = folder / f"trials={trials}-seconds={seconds}-seed={seed}"
             settings = {"spec": spec, "seed": seed, "trials": trials, "seconds": seconds}
-            tunings.setdefault(name, []).append(_job(plan, "tune", where, settings))
+            tunings.setdefault(name, []).append(run_job(plan, "tune", where, settings))
             entries.setdefault(name, []).append(Entry("kernel", str(where / "kernel")))
     if "untuned" in plan.contestants:
-        _job(plan, "build", folder / "untuned", {"spec": spec})
+        run_job(plan, "build", folder / "untuned", {"spec": spec})
         entries["untuned"] = [Entry("kernel", str(folder / "untuned" / "kernel"))]
     if "torch" in plan.contestants and operator:
         entries["torch"] = [Entry("torch", named)]
@@ -103,7 +105,9 @@ def _prepare(plan: Plan, spec: str, folder: Path) -> tuple[dict[str, list[Entry]
     return entries, tunings
 
 
-def _job(plan: Plan, job: str, folder: Path, settings: dict[str, Any], python: str = sys.executable) -> Any:
+def run_job(
+    plan: Plan, job: str, folder: Path, settings: dict[str, Any], python: str = sys.executable
+) -> Any:
     """Runs in a fresh process, from an empty folder and an empty compile cache."""
     if not (folder / "result.json").exists():
         print(f"{job}: {folder.parent.name}/{folder.name}", file=sys.stderr)

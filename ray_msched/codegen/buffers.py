@@ -118,8 +118,11 @@ class Buffers:
         writer = self.state.writers.get(tensor)
         if writer is None or not isinstance(writer.storage, Box):
             return flatten(indices, tensor.shape)
-        offsets = map(self.state.resolve, writer.storage.offsets)
-        return flatten([i - offset for i, offset in zip(indices, offsets, strict=True)], writer.storage.shape)
+        offsets, shape, folded = writer.storage
+        places = [index - self.state.resolve(offset) for index, offset in zip(indices, offsets, strict=True)]
+        if folded is not None:
+            places[folded] = indices[folded] % shape[folded]
+        return flatten(places, shape)
 
 
 def _evaluated_nodes(definition: Definition, value: Expr) -> tuple[list[Expr], dict[Expr, Conditions]]:

@@ -7,7 +7,7 @@ from math import gcd
 
 from ray_msched.codegen.values import Conditions, negated
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.index import Index
+from ray_msched.ir.index import Index, Piecewise
 
 
 class Facts:
@@ -29,7 +29,7 @@ class Facts:
             if isinstance(atom, IterDomain):
                 low, high = 0, atom.extent - 1
             else:
-                low, high = atom.bounds_given(self.least(atom.dividend), self.most(atom.dividend))
+                low, high = atom.bounds_given(self.least(atom.operand), self.most(atom.operand))
             best += coefficient * (low if coefficient > 0 else high)
         for fact in self._known:
             atom, coefficient = next(iter(fact.terms.items()))
@@ -70,8 +70,10 @@ def least_over(index: Index, loops: Collection[IterDomain]) -> Index:
     for atom, coefficient in index.terms.items():
         if isinstance(atom, IterDomain):
             extreme = Index.of(0 if coefficient > 0 else atom.extent - 1) if atom in loops else Index.of(atom)
-        elif atom.dividend.domains.isdisjoint(loops):
+        elif atom.operand.domains.isdisjoint(loops):
             extreme = Index.of(atom)
+        elif isinstance(atom, Piecewise):
+            extreme = Index.of(Index.of(atom).bounds()[coefficient < 0])
         elif atom.remainder:
             extreme = Index.of(0 if coefficient > 0 else atom.divisor - 1)
         else:

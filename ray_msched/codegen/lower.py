@@ -8,8 +8,10 @@ from functools import cached_property
 from ray_msched.codegen.buffers import Buffers
 from ray_msched.codegen.nest import NestBuilder
 from ray_msched.codegen.passes.bounds import tighten_bounds
+from ray_msched.codegen.passes.edges import peel_edges
 from ray_msched.codegen.passes.expand import expand_tiles
 from ray_msched.codegen.passes.interiors import specialise_interiors
+from ray_msched.codegen.passes.prefetch import prefetch_rows
 from ray_msched.codegen.passes.registers import promote_registers
 from ray_msched.codegen.passes.tails import specialise_tails
 from ray_msched.codegen.passes.unread import drop_unread
@@ -21,10 +23,12 @@ from ray_msched.schedule.state import LoopKind
 from ray_msched.target import Target
 
 PASSES = (
+    peel_edges,
     specialise_tails,
     specialise_interiors,  # for the tests that tails did not settle
     expand_tiles,  # in each version the guards now fold, element by element
     promote_registers,  # needs the constant indices that expanding leaves
+    prefetch_rows,
     drop_unread,  # variable by variable, now that they are apart
     tighten_bounds,  # last, since the other passes learn from tests but not from bounds
 )
@@ -86,5 +90,5 @@ def lower(sch: Schedule, target: Target) -> Lowered:
                 NestBuilder(buffers, stage, target).build(), PASSES, target, buffers.around(stage)
             )
             nests.append(Nest(body, buffers.of[stage.tensor], stage in constants))
-    arguments = tuple(buffers.of[tensor] for tensor in (*sch.dag.inputs, *sch.dag.results))
+    arguments = tuple(buffers.of[tensor] for tensor in (*state.dag.inputs, *state.dag.results))
     return Lowered(arguments, tuple(nests), tuple(buffers.index_errors))

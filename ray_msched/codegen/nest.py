@@ -14,7 +14,7 @@ from ray_msched.ir import domain
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.index import Index, flatten
 from ray_msched.ir.normal_form import identity
-from ray_msched.schedule.state import LoopKind, Scope, Stage
+from ray_msched.schedule.state import Box, LoopKind, Scope, Stage
 from ray_msched.schedule.tiles import MAX_ACCUMULATORS, accumulator_start, lanes_of, strip_width
 from ray_msched.target import Target
 
@@ -192,17 +192,24 @@ class NestBuilder:
         guests: bool,
     ) -> Block:
         for level, loop in reversed(list(enumerate(loops, first_level))):
-            if guests and loop in self.state.attach_map:
-                attached = sorted(self.state.attach_map.stages_at(loop), key=self.state.stages.index)
-                computed = [each for guest in attached for each in self._guest(guest)]
-                body = (
-                    Allocate(tuple(self.buffers.of[guest.tensor] for guest in attached), (*computed, *body)),
-                )
+            attached = (
+                sorted(self.state.attach_map.stages_at(loop), key=self.state.stages.index) if guests else []
+            )
+            rings = [
+                each for each in attached if isinstance(each.storage, Box) and each.storage.folded is not None
+            ]
+            computed = [each for guest in attached for each in self._guest(guest)]
+            body = self._allocating([each for each in attached if each not in rings], (*computed, *body))
             body = guarded(tuple(levels.get(level, ())), body)
             if loop.extent > 1:
-                body = (For(loop, self.kinds[loop], body, self.item),)
+                kind = self.kinds[loop]
+                body = (For(loop, LoopKind.SERIAL if kind is LoopKind.SLIDING else kind, body, self.item),)
+            body = self._allocating(rings, body)
             body = _surrounded(body, around, level)
         return body
+
+    def _allocating(self, stages: Sequence[Stage], body: Block) -> Block:
+        return (Allocate(tuple(self.buffers.of[each.tensor] for each in stages), body),) if stages else body
 
 
 def _surrounded(body: Block, around: Surroundings, level: int) -> Block:

@@ -75,9 +75,10 @@ class Load:
 
 @dataclass(frozen=True, slots=True)
 class Apply:
-    """An operation of the expression language, or one of three more.
+    """An operation of the expression language, or one of four more.
 
     `check(value, failed, number)` is `value`, and reports an index error if `failed`.
+    `prefetch(value, load)` is `value`, and asks for the cache line of the load, which is not made.
     `blend(new, old)` is `new` in the active lanes of a vector and `old` in the others.
     `shuffle(value, mask)` is the value that a GPU's thread `lane ^ mask` of the same warp gives.
     """

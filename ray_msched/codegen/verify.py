@@ -92,10 +92,10 @@ def _entered(
     _check_loops((*loop.starts, *loop.stops), around)
     inside = {}
     for way, point in points.items():
-        start = max([0, *(_value(each, point) for each in loop.starts)])
-        stop = min([loop.loop.extent, *(_value(each, point) for each in loop.stops)])
+        start = max([0, *(each.at(point) for each in loop.starts)])
+        stop = min([loop.loop.extent, *(each.at(point) for each in loop.stops)])
         if loop.loop in around.bound:
-            inside[way] = {**point, loop.loop: _value(around.bound[loop.loop], point)}
+            inside[way] = {**point, loop.loop: around.bound[loop.loop].at(point)}
         elif start < stop:
             inside[way] = {**point, loop.loop: _along(way, start, stop)}
     return replace(around, loops=(*around.loops, loop.loop)), inside
@@ -129,7 +129,7 @@ def _check_access(place: Load, around: Around, points: Mapping[float, _Point]) -
     _require(buffer in around.readable, "a {} buffer is used outside its scope", buffer.kind)
     _check_loops((place.index, *place.conditions), around)
     for point in points.values():
-        if not 0 <= (at := _value(place.index, point)) < buffer.size and _hold(place.conditions, point):
+        if not 0 <= (at := place.index.at(point)) < buffer.size and _hold(place.conditions, point):
             raise BrokenProgram(f"{buffer.kind}[{place.index}] reaches {at}, and its size is {buffer.size}")
 
 
@@ -148,14 +148,4 @@ def _along(way: float, start: int, stop: int) -> int:
 
 
 def _hold(conditions: Iterable[Index], point: _Point) -> bool:
-    return all(_value(condition, point) >= 0 for condition in conditions)
-
-
-def _value(index: Index, point: _Point) -> int:
-    total = index.constant
-    for atom, coefficient in index.terms.items():
-        if isinstance(atom, IterDomain):
-            total += coefficient * point[atom]
-        else:
-            total += coefficient * divmod(_value(atom.dividend, point), atom.divisor)[atom.remainder]
-    return total
+    return all(condition.at(point) >= 0 for condition in conditions)

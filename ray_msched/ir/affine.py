@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from math import gcd
 
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.dtypes import fits, is_integer
-from ray_msched.ir.expr import Axis, Const, Expr, Op, post_order
-from ray_msched.ir.index import Division, Index
+from ray_msched.ir.expr import Axis, Const, Expr, Op, is_op, post_order
+from ray_msched.ir.index import Index, Piecewise, piecewise
+from ray_msched.ir.pieces import Pieces, chosen, line, summed
 
 _MAX_DIVISIONS = 64  # the algebra recurses through divisions, without sharing
 _MAX_MAGNITUDE = 2**60  # leaves room to subtract two indices in int64
+_MAX_PIECES = 7
 _NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 
 IndexOf = Callable[[Expr], Index | None]
@@ -27,9 +30,11 @@ def affine_forms(nodes: Iterable[Expr]) -> dict[Expr, Index]:
     """`as_index` of each node that has one, in one pass. Children come before their parents."""
     forms: dict[Expr, Index] = {}
     for node in nodes:
-        if not is_integer(node.dtype) or not all(arg in forms for arg in node.args):
+        is_where = is_op(node, "where")
+        if not is_integer(node.dtype) or not all(arg in forms for arg in node.args[is_where:]):
             continue
-        index = _translate(node, [forms[arg] for arg in node.args])
+        args = [forms[arg] for arg in node.args[is_where:]]
+        index = _picked(as_conditions(node.args[0], forms.get), *args) if is_where else _translate(node, args)
         if index is None or _division_count(index) > _MAX_DIVISIONS:
             continue
         if all(fits(end, node.dtype) and abs(end) <= _MAX_MAGNITUDE for end in index.bounds()):
@@ -58,6 +63,11 @@ def from_index(index: Index, axes: Mapping[IterDomain, Expr]) -> Expr:
     for atom, coefficient in index.terms.items():
         if isinstance(atom, IterDomain):
             term = axes[atom]
+        elif isinstance(atom, Piecewise):
+            operand = from_index(atom.operand, axes)
+            term, *later = (operand * slope + offset for _, slope, offset in atom.pieces)
+            for piece, value in zip(atom.pieces[1:], later, strict=True):
+                term = Op("where", (operand >= piece.start, value, term), "int64")
         else:
             dividend = from_index(atom.dividend, axes)
             term = dividend % atom.divisor if atom.remainder else dividend // atom.divisor
@@ -75,14 +85,54 @@ def _translate(node: Expr, args: list[Index]) -> Index | None:
         return Index.of(node.domain)
     if not isinstance(node, Op):
         return None
+    if node.op == "abs":
+        return _picked(args, args[0], -args[0])
     if len(args) == 1:
         return {"cast": args[0], "neg": -args[0], "not": -args[0] - 1}.get(node.op)
     left, right = args
     if node.op in ("add", "sub"):
         return Index.combine([(left, 1), (right, 1 if node.op == "add" else -1)])
+    if node.op in ("maximum", "minimum"):
+        return _picked([left - right if node.op == "maximum" else right - left], left, right)
     if node.op in ("mul", "and") and right.terms:
         left, right = right, left
     return None if right.terms else _with_constant(node.op, left, right.constant)
+
+
+def _picked(conditions: Sequence[Index] | None, yes: Index, no: Index) -> Index | None:
+    """`yes` where all conditions hold and else `no`, if they are all functions of one index."""
+    if conditions is None:
+        return None
+    indices = [*conditions, yes, no]
+    bases = [atom.operand for index in indices for atom in index.terms if isinstance(atom, Piecewise)]
+    for base in (*bases, *map(_primitive, indices)):
+        functions = [found for index in indices if (found := _function_of(index, base))]
+        if len(functions) == len(indices):
+            *tests, result, otherwise = functions
+            for test in tests:
+                result = chosen(test, result, otherwise)
+            index = piecewise(base, result)
+            is_simple = all(len(a.pieces) <= _MAX_PIECES for a in index.terms if isinstance(a, Piecewise))
+            return index if is_simple else None
+    return None
+
+
+def _primitive(index: Index) -> Index:
+    """Its terms without their common factor, the first one positive."""
+    factor = gcd(*index.terms.values()) * (1 if next(iter(index.terms.values()), 1) > 0 else -1)
+    return Index({atom: scale // factor for atom, scale in index.terms.items()})
+
+
+def _function_of(index: Index, base: Index) -> Pieces | None:
+    result, rest = line(0, index.constant), {}
+    for atom, scale in index.terms.items():
+        if isinstance(atom, Piecewise) and atom.operand == base:
+            result = summed(result, atom.pieces, scale)
+        else:
+            rest[atom] = scale
+    first, step = next(iter(base.terms.items()), (None, 1))
+    slope = rest.get(first, 0) // step if first else 0
+    return summed(result, line(slope, 0)) if Index(rest) == base * slope else None
 
 
 def _with_constant(op: str, index: Index, constant: int) -> Index | None:
@@ -100,7 +150,7 @@ def _with_constant(op: str, index: Index, constant: int) -> Index | None:
 
 
 def _division_count(index: Index) -> int:
-    return sum(1 + _division_count(atom.dividend) for atom in index.terms if isinstance(atom, Division))
+    return sum(1 + _division_count(atom.operand) for atom in index.terms if not isinstance(atom, IterDomain))
 
 
 def _conjuncts(expr: Expr, index_of: IndexOf) -> Iterator[Index | None]:

@@ -1,6 +1,6 @@
-"""Integer indices as coefficients over iteration domains, with `//` and `%` by constants.
+"""Integer indices as coefficients over iteration domains, with `//` and `%` by constants, and clamps.
 
-Division and remainder fold away wherever the ranges of the domains allow it.
+Those three fold away wherever the ranges of the domains allow it.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.pieces import Piece, Pieces, restricted, shifted, spans
 
 
 class Division(NamedTuple):
@@ -18,6 +19,17 @@ class Division(NamedTuple):
     dividend: Index
     divisor: int
     remainder: bool
+
+    @property
+    def operand(self) -> Index:
+        return self.dividend
+
+    def of(self, operand: Index) -> Index:
+        """The same function of another index."""
+        return operand._divide(self.divisor, self.remainder)
+
+    def at(self, x: int) -> int:
+        return divmod(x, self.divisor)[self.remainder]
 
     def bounds_given(self, low: int, high: int) -> tuple[int, int]:
         """Its range when the dividend lies in `[low, high]`."""
@@ -31,7 +43,41 @@ class Division(NamedTuple):
         return f"(({self.dividend}) {'%' if self.remainder else '//'} {self.divisor})"
 
 
-Atom = IterDomain | Division
+class Piecewise(NamedTuple):
+    """A clamp, a reflection or the like of an index that has no constant. `piecewise` makes one."""
+
+    operand: Index
+    pieces: Pieces
+
+    def of(self, operand: Index) -> Index:
+        return piecewise(operand, self.pieces)
+
+    def at(self, x: int) -> int:
+        return next(spans(self.pieces, x, x))[0].at(x)
+
+    def bounds_given(self, low: int, high: int) -> tuple[int, int]:
+        ends = [piece.at(x) for piece, *both in spans(self.pieces, low, max(low, high)) for x in both]
+        return min(ends), max(ends)
+
+    @property
+    def interior(self) -> tuple[Piece, int, int]:
+        """Its longest piece, with that one's first and last point."""
+        return max(spans(self.pieces, *self.operand.bounds()), key=lambda span: span[2] - span[1])
+
+    def __repr__(self) -> str:
+        piece, first, last = self.interior
+        return f"edged({self.operand * piece.slope + piece.offset}, {piece.at(first)}..{piece.at(last)})"
+
+
+Atom = IterDomain | Division | Piecewise
+
+
+def piecewise(operand: Index, pieces: Pieces) -> Index:
+    terms = Index(operand.terms)
+    pieces = restricted(shifted(pieces, operand.constant), *terms.bounds())
+    if len(pieces) == 1:
+        return terms * pieces[0].slope + pieces[0].offset
+    return Index({Piecewise(terms, pieces): 1})
 
 
 class Index:
@@ -150,7 +196,7 @@ class Index:
             if isinstance(atom, IterDomain):
                 least, most = 0, atom.extent - 1
             else:
-                least, most = atom.bounds_given(*atom.dividend.bounds())
+                least, most = atom.bounds_given(*atom.operand.bounds())
             if coefficient < 0:
                 least, most = most, least
             low += coefficient * least
@@ -159,32 +205,38 @@ class Index:
 
     @property
     def domains(self) -> frozenset[IterDomain]:
-        """Every domain that it depends on, those under a division included."""
+        """Every domain that it depends on, those inside an atom included."""
         if self._domains is None:
             found: set[IterDomain] = set()
             for atom in self.terms:
                 if isinstance(atom, IterDomain):
                     found.add(atom)
                 else:
-                    found |= atom.dividend.domains
+                    found |= atom.operand.domains
             self._domains = frozenset(found)
         return self._domains
 
     def stride(self, domain: IterDomain) -> int | None:
-        """How much it grows per step of `domain`; None when a division makes that vary."""
-        if any(isinstance(atom, Division) and domain in atom.dividend.domains for atom in self.terms):
+        """How much it grows per step of `domain`; None when a division or a clamp makes that vary."""
+        if any(not isinstance(atom, IterDomain) and domain in atom.operand.domains for atom in self.terms):
             return None
         return self.terms.get(domain, 0)
+
+    def at(self, point: Mapping[IterDomain, int]) -> int:
+        return self.constant + sum(
+            scale * (point[atom] if isinstance(atom, IterDomain) else atom.at(atom.operand.at(point)))
+            for atom, scale in self.terms.items()
+        )
 
     def substitute(self, values: Mapping[IterDomain, Index]) -> Index:
         parts, kept = [], {}
         for atom, coefficient in self.terms.items():
             if isinstance(atom, IterDomain):
                 value = values.get(atom)
-            elif atom.dividend.domains.isdisjoint(values):
+            elif atom.operand.domains.isdisjoint(values):
                 value = None
             else:
-                value = atom.dividend.substitute(values)._divide(atom.divisor, atom.remainder)
+                value = atom.of(atom.operand.substitute(values))
             if value is None:
                 kept[atom] = coefficient
             else:

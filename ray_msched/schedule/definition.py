@@ -82,6 +82,11 @@ class Definition:
         return [access for access in self.reads if access.tensor is tensor]
 
     @property
+    def size(self) -> int:
+        """Its nodes, apart from those of affine indices, which cost nothing."""
+        return len(self.nodes) - len(self.affine)
+
+    @property
     def holds_partials(self) -> bool:
         """Whether a schedule made its shape, by rfactor."""
         return any(axis.rfactor_product for axis in self.axes)

@@ -16,6 +16,7 @@ from ray_msched.schedule.primitives import (
     queries,
     reductions,
     storage,
+    windows,
     zeros,
 )
 
@@ -91,6 +92,11 @@ KINDS: dict[str, Kind] = {
     "set_scope": Kind(storage.set_scope, (StageRef,), {"scope": str}),
     "pad_storage": Kind(storage.pad_storage, (StageRef, (IntRef, int))),
     "rewrite_layout": Kind(storage.rewrite_layout, (StageRef,)),
+    "slide": Kind(windows.slide, (StageRef,)),
+    "cache_unconverted": Kind(
+        storage.cache_unconverted, (StageRef,), {"source": int, "scope": str}, StageRef
+    ),
+    "cache_edges": Kind(padding.cache_edges, (StageRef,), {"source": int}, StageRef),
     "cache_padding": Kind(padding.cache_padding, (StageRef,), {}, StageRef),
     "skip_zeros": Kind(zeros.skip_zeros, (StageRef,), {}, StageRef),
     "skip_padding": Kind(zeros.skip_padding, (StageRef,), {"dim": int}, StageRef),

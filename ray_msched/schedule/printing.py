@@ -19,6 +19,9 @@ def format_loop_nest(state: State) -> str:
 def _stage_lines(state: State, stage: Stage, depth: int) -> Iterator[str]:
     if stage.storage is not None:
         order = ", in loop order" if isinstance(stage.storage, LoopOrder) else ""
+        order = (
+            ", as a ring" if isinstance(stage.storage, Box) and stage.storage.folded is not None else order
+        )
         shared = "shared " * state.is_shared(stage)
         yield f"{'  ' * depth}allocate {shared}{stage.name}{list(stage.storage.shape)}{order}"
     for loop in stage.loops:
@@ -58,7 +61,11 @@ def summarise(state: State) -> list[object]:
             summary.append(state.depths.get(loop) or state.kinds.get(loop, "")[:2])
 
     for stage in state.stages:
-        layout = stage.storage.shape[-1:] if type(stage.storage) is Box else stage.storage is None
+        layout = (
+            (*stage.storage.shape[-1:], *stage.storage[2:])
+            if type(stage.storage) is Box
+            else stage.storage is None
+        )
         summary.extend((numbers[stage], len(stage.definition.nodes), stage.scope[:2], layout))
         for loop in stage.loops:
             if loop is stage.init_loop:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from math import gcd
 
 from ray_msched.ir.domain import IterDomain, Split
-from ray_msched.ir.index import ZERO, Index
+from ray_msched.ir.index import ZERO, Index, Piecewise
+from ray_msched.ir.pieces import line, summed
 from ray_msched.schedule.state import THREAD_KINDS, Box, Scope, Stage, State
 
 # The values from an offset, which depends only on outer loops, up to that offset plus a width.
@@ -34,7 +35,11 @@ def region_read(state: State, stage: Stage, loop: IterDomain) -> Box:
 
         for access in consumer.definition.reads_of(stage.tensor):
             for dim, index in enumerate(access.indices):
-                span = (ZERO, shape[dim] - 1) if index is None else _index_span(index, axis_span)
+                # What is known of a clamp holds only inside the consumer's own shape, which tails leave.
+                is_anywhere = index is None or (is_shared and _has_edge(index))
+                span = (
+                    (ZERO, shape[dim] - 1) if is_anywhere or index is None else _index_span(index, axis_span)
+                )
                 united[dim] = _unite(united[dim] or span, span, shape[dim])
     found = [span or (ZERO, 0) for span in united]
     if not is_shared:
@@ -80,11 +85,26 @@ def _index_span(index: Index, domain_span: Callable[[IterDomain], Span]) -> Span
     for atom, coefficient in index.terms.items():
         if isinstance(atom, IterDomain):
             start, reach = domain_span(atom)
+        elif isinstance(atom, Piecewise):
+            start, reach = _around_interior(atom, domain_span)
         else:
             start, reach = _divide(_index_span(atom.dividend, domain_span), atom.divisor, atom.remainder)
         offset = offset + (start if coefficient > 0 else start + reach) * coefficient
         width += abs(coefficient) * reach
     return offset, width
+
+
+def _around_interior(atom: Piecewise, domain_span: Callable[[IterDomain], Span]) -> Span:
+    """The span of its interior's line, widened by how far the edges stray from that."""
+    slope = atom.interior[0].slope
+    offset, width = _index_span(atom.operand * slope, domain_span)
+    low, high = Index.of(atom._replace(pieces=summed(atom.pieces, line(-slope, 0)))).bounds()
+    return offset + low, width + high - low
+
+
+def _has_edge(index: Index) -> bool:
+    atoms = (atom for atom in index.terms if not isinstance(atom, IterDomain))
+    return any(isinstance(atom, Piecewise) or _has_edge(atom.operand) for atom in atoms)
 
 
 def _divide(span: Span, divisor: int, remainder: bool) -> Span:

@@ -123,13 +123,15 @@ def sample_compute_location(state: State, draw: Draw, stage: Stage) -> tuple[Ite
     if wanted is None:
         index = draw.rng.choice(list(options))
     elif isinstance(wanted, int):
+        if not draw.repair:  # a loop may be shorter now than under the release that wrote the trace
+            options = compute_locations(state, stage, least_extent=1)
         index = draw.settle(max((i for i in options if i <= wanted), default=int(Location.ROOT)), stage)
     else:
         raise IllegalStep(f"the decision {wanted!r} is not a location.")
     return options[index], index
 
 
-def compute_locations(state: State, stage: Stage) -> dict[int, IterDomain | Location]:
+def compute_locations(state: State, stage: Stage, least_extent: int = 2) -> dict[int, IterDomain | Location]:
     """The legal places for a stage, by decision: a loop's is its depth in the consumers' nest."""
     options: dict[int, IterDomain | Location] = {int(Location.ROOT): Location.ROOT}
     try:
@@ -145,7 +147,7 @@ def compute_locations(state: State, stage: Stage) -> dict[int, IterDomain | Loca
             LoopKind.VECTORIZED,
         ):
             break
-        if loop.extent > 1:
+        if loop.extent >= least_extent:
             options[depth] = loop
     try:
         placement.require_inlinable(state, stage)

@@ -134,12 +134,23 @@ class Schedule:
         """Fold an elementwise consumer into its producer. Its handle then stands for both."""
         self._step("reverse_compute_inline", (stage,))
 
-    def cache_read(self, stage: StageRef, source: Tensor | str | int, scope: str = "stack") -> StageRef:
-        """A new stage that copies one of the tensors that `stage` reads, for `stage` to read instead."""
-        if not isinstance(source, int):
-            sources = self._stage(stage).definition.sources
-            source = _position_of(self.dag, source, sources, [tensor.name for tensor in sources])
-        return self._step("cache_read", (stage,), {"source": source, "scope": scope})
+    def slide(self, stage: StageRef) -> None:
+        """A placed stage keeps its rows from one iteration to the next, and computes only new ones."""
+        self._step("slide", (stage,))
+
+    def cache_read(
+        self, stage: StageRef, source: Tensor | str | int, scope: str = "stack", *, widen: bool = True
+    ) -> StageRef:
+        """A new stage that copies one of the tensors that `stage` reads, for `stage` to read instead.
+
+        With `widen`, it also makes a conversion to a wider type that every read would make.
+        """
+        attrs = {"source": self._source(stage, source), "scope": scope}
+        return self._step("cache_read" if widen else "cache_unconverted", (stage,), attrs)
+
+    def cache_edges(self, stage: StageRef, source: Tensor | str | int) -> StageRef:
+        """A new stage that extends a tensor which `stage` reads clamped, reflected or wrapped."""
+        return self._step("cache_edges", (stage,), {"source": self._source(stage, source)})
 
     def cache_write(self, stage: StageRef, scope: str = "register") -> StageRef:
         """Make `stage` write a new buffer, and return the new stage that copies it out."""
@@ -222,6 +233,12 @@ class Schedule:
     def sample_compute_location(self, stage: StageRef, decision: int | None = None) -> LoopRef:
         """A place to pass to `compute_at`: inline (-2), the root (-1), or a loop, by its depth."""
         return self._step("sample_compute_location", (stage,), {}, decision)
+
+    def _source(self, stage: StageRef, source: Tensor | str | int) -> int:
+        if isinstance(source, int):
+            return source
+        sources = self._stage(stage).definition.sources
+        return _position_of(self.dag, source, sources, [tensor.name for tensor in sources])
 
     def _find(self, wanted: Tensor | str) -> Stage:
         stages = self.state.stages

@@ -24,6 +24,7 @@ class LoopKind(StrEnum):
     PARALLEL = "parallel"
     VECTORIZED = "vectorized"
     UNROLLED = "unrolled"
+    SLIDING = "sliding"  # serial, with a stage under it that keeps rows from one iteration to the next
     # For a GPU. A processor runs these as it does a serial loop.
     BLOCK = "block"
     THREAD = "thread"
@@ -46,10 +47,14 @@ class Scope(StrEnum):
 
 
 class Box(NamedTuple):
-    """Storage that is a row-major box of the tensor, starting at `offsets`."""
+    """Storage that is a row-major box of the tensor, starting at `offsets`.
+
+    Along `folded`, it is a ring: an element keeps its place as the box moves on.
+    """
 
     offsets: tuple[Index, ...]
     shape: tuple[int, ...]
+    folded: int | None = None
 
 
 class LoopOrder(NamedTuple):
@@ -248,9 +253,8 @@ class State:
         pending = list(index.terms.items())[::-1]
         while pending:
             atom, scale = pending.pop()
-            if isinstance(atom, Division):
-                whole = self.resolve(atom.dividend)
-                divided.append((whole % atom.divisor if atom.remainder else whole // atom.divisor, scale))
+            if not isinstance(atom, IterDomain):
+                divided.append((atom.of(self.resolve(atom.operand)), scale))
             elif (use := self.uses.get(atom)) is None:
                 if atom.extent > 1:
                     terms[atom] = terms.get(atom, 0) + scale

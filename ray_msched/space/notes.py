@@ -8,3 +8,4 @@ CUSTOM_RULE = "schedule_rule"  # the name of a function of ApplyCustomRule's
 THREADS = "threads"  # marks the decision that shapes a GPU's block
 FETCH = "fetch"  # a shared stage that all the threads of a block are to fill
 TENSORIZE = "tensorize"
+SLIDE = "slide"  # a stage of a pipeline, to be given a sliding window if its place allows

@@ -14,6 +14,7 @@ import numpy as np
 from ray_msched.errors import IllegalStep
 from ray_msched.ir.affine import as_conditions
 from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.edges import straightened
 from ray_msched.ir.expr import is_op
 from ray_msched.ir.index import ZERO, Division, Index, flatten
 from ray_msched.ir.tensor import Tensor
@@ -42,12 +43,16 @@ class Pattern:
         point, definition = state.resolved_point(stage), stage.definition
 
         def walk(tensor: Tensor, indices: tuple[Index | None, ...]) -> Walk:
-            return Walk(tensor, flatten([(i or ZERO).substitute(point) for i in indices], tensor.shape))
+            return Walk(
+                tensor, flatten([straightened(i or ZERO)[0].substitute(point) for i in indices], tensor.shape)
+            )
 
         self.write = walk(stage.tensor, definition.axis_indices[: len(definition.axes)])
         self.reads = [walk(*access) for access in definition.reads]
         tests = (as_conditions(node.args[0]) for node in definition.nodes if is_op(node, "where"))
         self.conditions = [each.substitute(point) for test in tests for each in test or ()]
+        if notes.SLIDE in stage.annotations:  # a window's rows must stay a loop of their own
+            self.conditions += [each for each in point.values() if not each.domains.issubset(stage.loops)]
         # Loops around another stage belong to the rule that placed that stage.
         taken = max((i + 1 for i, loop in enumerate(stage.loops) if loop in state.attach_map), default=0)
         self.loops = [loop for loop in stage.loops[taken:] if loop.extent > 1]
@@ -153,7 +158,7 @@ def is_minor(state: State, stage: Stage) -> bool:
 def share_where(conditions: Sequence[Index]) -> float:
     """The share of steps at which every index is >= 0; 1 if they divide, or are too many to count."""
     loops = list({loop for condition in conditions for loop in condition.domains})
-    divides = any(isinstance(atom, Division) for condition in conditions for atom in condition.terms)
+    divides = any(not isinstance(atom, IterDomain) for condition in conditions for atom in condition.terms)
     if not loops or divides or volume(loops) > _MOST_STEPS_COUNTED:
         return 1.0
     steps: dict[object, np.ndarray] = dict(zip(loops, np.indices(list(map(_EXTENT, loops))), strict=True))

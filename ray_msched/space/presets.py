@@ -54,6 +54,8 @@ def _for_cpu() -> Defaults:
             rules.SkipZeros(),
             rules.AutoInline(),
             rules.ExtractPadding(),
+            rules.ExtractEdges(),
+            rules.PipelineFusion(),
             rules.RowFusion(),  # a stage is placed before its own loops are tiled
             rules.AddRFactor(),
             rules.VectorizeReduction(),
@@ -70,8 +72,9 @@ def _for_cpu() -> Defaults:
         ],
         postprocs=[
             postprocs.RewriteLayout(),  # it mirrors loops, so it comes before they are fused
-            postprocs.LimitRecomputation(),
             postprocs.RewriteParallelVectorizeUnroll(),
+            postprocs.RewriteSlidingWindow(),
+            postprocs.LimitRecomputation(),
             postprocs.RewriteReductionBlock(),
         ],
     )

@@ -80,12 +80,19 @@ class Library:
         if width == 1:
             return self._scalar_template(name, dtype)
         is_float = dtypes.is_float(dtype)
-        table = templates.VECTOR_FLOAT if is_float else templates.VECTOR
+        table = templates.VECTOR_FLOAT if is_float else templates.VECTOR_INTEGER
         table = templates.VECTOR_FLOAT32 if dtype == "float32" else table
         if name in table:
             return table[name]
         if name == "splat":
             return Template("$E x", f"return ($T){{{', '.join('x' * width)}}};")
+        if name.startswith("as_"):
+            wanted = self.type(name.removeprefix("as_"), width)
+            if is_float or dtypes.is_float(name.removeprefix("as_")):
+                return Template("$T x", f"return __builtin_convertvector(x, {wanted});", wanted)
+            return Template(
+                "$T x", f"return ({wanted}){{{', '.join(f'x[{i}]' for i in range(width))}}};", wanted
+            )
         if name == "load":
             return Template("const $E *p", f"return ($T){{{', '.join(f'p[{i}]' for i in range(active))}}};")
         if name == "store":
@@ -129,6 +136,7 @@ class Library:
             "F": "f" if dtype == "float32" else "",
             "MASK": ", ".join(["-1"] * active),
             "BITS": hex(2**active - 1),
+            "LANES": str(width),
         }
         text = re.sub(
             r"\$([A-Z]+)", lambda m: words[m[1]] if m[1] in words else self.type(types[m[1]], width), text

@@ -6,11 +6,11 @@ from collections import Counter
 
 from ray_msched.codegen.values import Buffer, Conditions
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.index import Atom, Division, Index
+from ray_msched.ir.index import Atom, Division, Index, Piecewise
 
 
 class LoopScope:
-    """A loop being printed. Divisions that depend on nothing further in are computed at its top."""
+    """A loop being printed. Atoms that depend on nothing further in are computed at its top."""
 
     def __init__(self) -> None:
         self.names: dict[Atom, str] = {}
@@ -65,16 +65,27 @@ class Names:
         for depth, scope in enumerate(self._scopes):
             if atom in scope.names:
                 return depth, scope.names[atom]
-        assert isinstance(atom, Division)
+        assert not isinstance(atom, IterDomain)
+        text = self._division(atom) if isinstance(atom, Division) else self._pieces(atom)
+        depth = max(self._atom(loop)[0] for loop in atom.operand.domains)
+        scope = self._scopes[depth]
+        name = scope.names[atom] = f"d{depth}_{len(scope.names) - 1}"
+        scope.declarations.append(f"const {self._index_type} {name} = {text};")
+        return depth, name
+
+    def _division(self, atom: Division) -> str:
         # C's division truncates, so the dividend is first lifted above zero.
         lift = max(0, -(atom.dividend.bounds()[0] // atom.divisor))
         dividend = self.index(atom.dividend + lift * atom.divisor)
         dividend = dividend if dividend.isidentifier() else f"({dividend})"
         text = f"{dividend} {'%' if atom.remainder else '/'} {atom.divisor}"
-        if lift and not atom.remainder:
-            text += f" - {lift}"
-        depth = max(self._atom(loop)[0] for loop in atom.dividend.domains)
-        scope = self._scopes[depth]
-        name = scope.names[atom] = f"d{depth}_{len(scope.names) - 1}"
-        scope.declarations.append(f"const {self._index_type} {name} = {text};")
-        return depth, name
+        return f"{text} - {lift}" if lift and not atom.remainder else text
+
+    def _pieces(self, atom: Piecewise) -> str:
+        operand = self.index(atom.operand)
+        values = [self.index(atom.operand * slope + offset) for _, slope, offset in atom.pieces]
+        tests = (
+            f"{operand} < {piece.start} ? {value} : "
+            for piece, value in zip(atom.pieces[1:], values, strict=False)
+        )
+        return "".join(tests) + values[-1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from math import isfinite, isnan
 from typing import NamedTuple
@@ -100,7 +101,13 @@ class Operations:
                 f" {_INFIX[op]} ".join(texts) if op in _INFIX else f"{'-' if op == 'neg' else '~'}{texts[0]}"
             )
             return f"({text})" if is_float or is_vector else f"(({dtype}_t)({text}))"
-        if is_vector and op in ("maximum", "minimum") and constant is not None and not isnan(constant):
+        if (
+            is_vector
+            and is_float
+            and op in ("maximum", "minimum")
+            and constant is not None
+            and not isnan(constant)
+        ):
             # A NaN fails the comparison, and so passes through.
             beyond = self._compared("lt" if op == "maximum" else "gt", args, True)
             return self._where(beyond, args[1], args[0]).text
@@ -154,6 +161,9 @@ class Operations:
             text = f"(-{text})"
         if source == "float64" and dtype in HALVES:
             text = self._call("narrow", source, is_vector, text)
+        elif is_vector and source != "bool" and (steps := _conversions(source, worked_as(dtype))):
+            for before, after in itertools.pairwise(steps):
+                text = self._call(f"as_{after}", before, True, text)
         elif source != worked_as(dtype):
             wanted = self.library.type(worked_as(dtype), self._lanes(is_vector))
             text = f"__builtin_convertvector({text}, {wanted})" if is_vector else f"(({wanted}){text})"
@@ -178,3 +188,13 @@ class Operations:
 
     def _lanes(self, is_vector: bool) -> int:
         return self.width if is_vector else 1
+
+
+def _conversions(source: str, wanted: str) -> list[str]:
+    """The types on the way, if one end is a narrow integer. gcc makes slow code of the direct conversion."""
+    is_narrow = [dtypes.itemsize(each) < 4 for each in (source, wanted)]
+    if not any(is_narrow) or dtypes.itemsize(source) == dtypes.itemsize(wanted):
+        return []
+    return (
+        [source, "int32", wanted] if dtypes.is_float(source) or dtypes.is_float(wanted) else [source, wanted]
+    )

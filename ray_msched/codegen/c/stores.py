@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 
 from ray_msched.codegen.c.library import Library, stored_as
 from ray_msched.codegen.c.names import Names
 from ray_msched.codegen.c.operations import Operand, Operations, literal
+from ray_msched.codegen.c.shuffles import shuffled
 from ray_msched.codegen.facts import Facts
 from ray_msched.codegen.statements import Store
 from ray_msched.codegen.values import (
+    Apply,
     Buffer,
     Conditions,
     IndexValue,
@@ -43,8 +46,17 @@ class _StorePrinter:
 
     def lines(self) -> list[str]:
         uses = Counter(arg for node in self.store.value for arg in node.args)
+        hinted = {
+            node.args[1] for node in self.store.value if isinstance(node, Apply) and node.op == "prefetch"
+        }
         operands: list[Operand] = []
         for position, node in enumerate(self.store.value):
+            if position in hinted:
+                assert isinstance(node, Load)
+                place = self._element(node.buffer, node.index, 0, [operands[arg] for arg in node.args])
+                self.printed.append(f"__builtin_prefetch(&{place});")
+                operands.append(Operand(place, node.dtype))
+                continue
             operand = self._node(node, [operands[arg] for arg in node.args])
             is_shared = uses[position] > 1 and operand.constant is None
             operands.append(
@@ -77,6 +89,8 @@ class _StorePrinter:
             if operand.text not in self.loaded:
                 self.loaded[operand.text] = self._named(operand)
             return self.loaded[operand.text]
+        if node.op == "prefetch":
+            return args[0]
         if node.op == "blend":
             return self.operations.apply("where", [self._active_lanes(), *args], node.dtype)
         if node.op == "check":
@@ -115,17 +129,40 @@ class _StorePrinter:
             text = f"(({self.library.type(stored)}){element(0)})" if load.conditions else element(0)
             return self.operations.from_memory(text, load.dtype, False)
         if by_lane or stride != 1:
-            text = self._gather(stored, element)
+            text = self._shuffled(load, offsets) or self._gather(stored, element)
         elif load.buffer.is_variable:
             text = self.names.buffer(load.buffer)
         else:
-            address = f"&{self._element(load.buffer, load.index, 0, offsets)}"
-            if active < self.width:
-                text = f"{self.library.helper('load', stored, self.width, active)}({address})"
-            else:
-                text = f"(*(const {self.library.unaligned_type(stored, self.width)} *){address})"
-            text = self._or_zero(load.conditions, text, f"({self.library.type(stored, self.width)}){{0}}")
+            text = self._vector_or_zero(
+                load, load.conditions, self._consecutive(load, offsets, load.index, active)
+            )
         return self.operations.from_memory(text, load.dtype, True)
+
+    def _consecutive(self, load: Load, offsets: Sequence[Operand], index: Index, count: int) -> str:
+        stored, address = stored_as(load.dtype), f"&{self._element(load.buffer, index, 0, offsets)}"
+        if count < self.width:
+            return f"{self.library.helper('load', stored, self.width, count)}({address})"
+        return f"(*(const {self.library.unaligned_type(stored, self.width)} *){address})"
+
+    def _shuffled(self, load: Load, offsets: Sequence[Operand]) -> str | None:
+        if offsets or load.buffer.is_variable:
+            return None
+        lanes = [{self.lane: Index.of(lane)} for lane in range(self.lane.extent)]
+        tests = [Facts().undecided(each.substitute(at) for each in load.conditions) for at in lanes]
+        if len(common := set(tests) - {None}) != 1:
+            return None
+        places = [
+            None if test is None else load.index.substitute(at) for at, test in zip(lanes, tests, strict=True)
+        ]
+        consecutive = functools.partial(self._consecutive, load, ())
+        text = shuffled(
+            self.library, stored_as(load.dtype), self.width, places, load.buffer.size, consecutive
+        )
+        return text and self._vector_or_zero(load, common.pop() or (), text)
+
+    def _vector_or_zero(self, load: Load, conditions: Conditions, text: str) -> str:
+        zero = f"({self.library.type(stored_as(load.dtype), self.width)}){{0}}"
+        return self._or_zero(conditions, text, zero)
 
     def _write(self, value: Operand) -> None:
         store, operations = self.store, self.operations

@@ -87,9 +87,15 @@ SCALAR_UNSIGNED = {
 # Whatever has no vector form runs its scalar form on each lane.
 VECTOR = {
     "select": Template("$I mask, $T a, $T b", "return ($T)((mask & ($I)a) | (~mask & ($I)b));"),
-    "maximum": _binary("return @select(($I)(a > b), a, b);"),
-    "minimum": _binary("return @select(($I)(a < b), a, b);"),
     "abs": _unary("return @select(($I)(x < 0), -x, x);"),
+}
+
+# A compiler knows these loops for single instructions, and does not know the selects.
+_EACH_LANE = "$T y;\nfor (int lane = 0; lane < $LANES; lane++) y[lane] = {};\nreturn y;"
+VECTOR_INTEGER = {
+    **VECTOR,
+    "maximum": _binary(_EACH_LANE.format("a[lane] > b[lane] ? a[lane] : b[lane]")),
+    "minimum": _binary(_EACH_LANE.format("a[lane] < b[lane] ? a[lane] : b[lane]")),
 }
 
 VECTOR_FLOAT = {
@@ -149,7 +155,11 @@ VECTOR_FLOAT32 = {
         q = ((q * t - 0.843118336f) * t - 2.63896682f) * t - 1.84960552f;
         return @with_sign(@select(size < 1.0f, p, 1.0f - @exp(q)), x);"""),
     # The 16-bit floats are worked on as float32; `$H` holds their bits.
-    "from_bfloat16": Template("$H bits", "return ($T)(__builtin_convertvector(bits, $U) << 16);"),
+    "from_bfloat16": Template(
+        "$H bits",
+        "$U wide;\nfor (int lane = 0; lane < $LANES; lane++) wide[lane] = bits[lane];\nreturn ($T)(wide << "
+        "16);",
+    ),
     "to_bfloat16": Template(
         "$T x",
         """

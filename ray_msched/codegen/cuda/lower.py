@@ -18,7 +18,7 @@ from ray_msched.codegen.verify import run_passes
 from ray_msched.errors import Error
 from ray_msched.schedule import Schedule
 from ray_msched.schedule.launch import demands
-from ray_msched.schedule.state import Scope
+from ray_msched.schedule.state import LoopKind, Scope
 from ray_msched.target import GpuTarget
 from ray_msched.target.gpu_kinds import BLOCK_THREADS
 
@@ -41,6 +41,8 @@ class GpuNest(Nest):
 
 def lower_for_gpu(sch: Schedule, target: GpuTarget) -> Lowered:
     state = sch.state
+    if LoopKind.SLIDING in state.kinds.values():
+        raise Error("A GPU has no sliding windows. Leave out slide, and give the stage the shared scope.")
     buffers, constants, needs = Buffers(state), state.constant_stages(), demands(state)
     for stage in state.stages:
         attached = Scope.SHARED if state.is_shared(stage) else Scope.REGISTER
@@ -59,5 +61,5 @@ def lower_for_gpu(sch: Schedule, target: GpuTarget) -> Lowered:
         around = replace(buffers.around(stage), loops=(grid.block, grid.thread), bound=grid.digits)
         body = run_passes(GpuNestBuilder(buffers, stage, grid).build_for_block(), PASSES, grid, around)
         nests.append(GpuNest(body, buffers.of[stage.tensor], stage in constants, grid))
-    arguments = tuple(buffers.of[tensor] for tensor in (*sch.dag.inputs, *sch.dag.results))
+    arguments = tuple(buffers.of[tensor] for tensor in (*state.dag.inputs, *state.dag.results))
     return Lowered(arguments, tuple(nests), tuple(buffers.index_errors))

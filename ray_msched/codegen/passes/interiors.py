@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ray_msched.codegen.facts import Facts, least_over, reduced
 from ray_msched.codegen.rewriter import Rewriter, Values
 from ray_msched.codegen.statements import (
@@ -16,7 +18,9 @@ from ray_msched.codegen.statements import (
     rolled_up,
     walk,
 )
-from ray_msched.codegen.values import Conditions, conditions_in
+from ray_msched.codegen.values import Conditions, Load, Node, conditions_in, loads_in, mapped
+from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.edges import straightened
 from ray_msched.ir.index import Index
 from ray_msched.schedule.state import LoopKind
 from ray_msched.target import Target
@@ -32,10 +36,12 @@ class _Interiors(Rewriter):
             return super().statement(statement, facts, values)
         tile = Rewriter().statement(statement, facts, values)
         inner = {each.loop: each.kind for each in walk(tile) if isinstance(each, For)}
+        lanes = [loop for loop, kind in inner.items() if kind is LoopKind.VECTORIZED]
         conditions: list[Index] = []
         for each in walk(tile):
             if isinstance(each, Store):
                 conditions += conditions_in(each.value)
+                conditions += (c for load in loads_in(each.value) for c in straightened(load.index, lanes)[1])
             elif isinstance(each, If) and isinstance(statement, Allocate):
                 conditions += (
                     c for c in each.conditions if any(inner.get(d) in TILE_KINDS for d in c.domains)
@@ -46,7 +52,7 @@ class _Interiors(Rewriter):
         if not hopeful or tests is None:
             return tile
         return guarded(
-            tests, _Dropping(set(hopeful)).block(tile, facts, {}), rolled_up(tile) if tests else ()
+            tests, _Dropping(set(hopeful), lanes).block(tile, facts, {}), rolled_up(tile) if tests else ()
         )
 
 
@@ -57,8 +63,17 @@ def _is_tile(statement: Statement) -> bool:
 
 
 class _Dropping(Rewriter):
-    def __init__(self, holding: set[Index]) -> None:
-        self.holding = holding
+    def __init__(self, holding: set[Index], lanes: list[IterDomain]) -> None:
+        self.holding, self.lanes = holding, lanes
+
+    def store(self, store: Store, facts: Facts, values: Values) -> Store:
+        def change(node: Node) -> Node:
+            if isinstance(node, Load):
+                index, needed = straightened(node.index, self.lanes)
+                return replace(node, index=index) if needed and self.holding.issuperset(needed) else node
+            return node
+
+        return super().store(replace(store, value=mapped(store.value, change)), facts, values)
 
     def conditions(self, conditions: Conditions, facts: Facts, values: Values) -> Conditions | None:
         return super().conditions(tuple(c for c in conditions if c not in self.holding), facts, values)

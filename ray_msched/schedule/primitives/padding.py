@@ -8,6 +8,7 @@ from math import prod
 from ray_msched.errors import IllegalStep
 from ray_msched.ir.affine import as_conditions, from_index
 from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.edges import common_edge
 from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, is_op
 from ray_msched.ir.index import Index
 from ray_msched.ir.tensor import Tensor
@@ -33,6 +34,54 @@ def cache_padding(state: State, stage: Stage) -> Stage:
     copy = state.add_stage(padded, padded.tensor.name, state.stages.index(stage))
     state.redefine(stage, reader)
     return copy
+
+
+def cache_edges(state: State, stage: Stage, *, source: int) -> Stage:
+    checks.require_live(stage, "cache the edges of")
+    found = stage.definition.remember(("cache_edges", source), lambda own: _extended_copy(own, source))
+    if found is None:
+        raise IllegalStep(
+            f"cannot cache the edges of source {source} of {stage}: it must always be read, with one kind "
+            "of clamp, reflection or wrap in each dimension."
+        )
+    extended, reader = found
+    if (tensor := extended.sources[0]) in state.writers:
+        checks.require_whole(state.writers[tensor], "extend")
+    copy = state.add_stage(extended, extended.tensor.name, state.stages.index(stage))
+    state.redefine(stage, reader)
+    return copy
+
+
+def _extended_copy(definition: Definition, position: int) -> tuple[Definition, Definition] | None:
+    source = definition.sources[position] if 0 <= position < len(definition.sources) else None
+    reads = {access: access.affine_indices for access in definition.reads if access.tensor is source}
+    if source is None or not all(reads.values()):
+        return None
+    columns = zip(*(indices or () for indices in reads.values()), strict=True)
+    rules = [common_edge(column, extent) for column, extent in zip(columns, source.shape, strict=True)]
+    edges = [rule for rule in rules if rule]
+    shape = tuple(edge.extent for edge in edges)
+    if (
+        len(edges) < len(rules)
+        or all(e.is_straight for e in edges)
+        or prod(shape) > _MOST_GROWTH * prod(source.shape)
+    ):
+        return None
+    axes = tuple(IterDomain(extent, f"e{dim}_") for dim, extent in enumerate(shape))
+    variables = {axis: Axis(axis) for axis in (*axes, *definition.all_axes)}
+    places = [
+        from_index(edge.source_of(Index.of(axis)), variables) for edge, axis in zip(edges, axes, strict=True)
+    ]
+    copy = Tensor(f"{source.name}_extended", shape, source.dtype)
+
+    def replace(node: Expr, _: tuple[Expr, ...]) -> Expr | None:
+        if isinstance(node, Read) and (indices := reads.get(definition.access(node))):
+            return Read(
+                copy, [from_index(e.place_of(i), variables) for e, i in zip(edges, indices, strict=True)]
+            )
+        return None
+
+    return Definition(copy, axes, Read(source, places)), definition.replacing(replace)
 
 
 def _padded_copy(definition: Definition) -> tuple[Definition, Definition] | None:

@@ -12,7 +12,11 @@ from ray_msched.schedule.state import Box, LoopOrder, Scope, Stage, State
 _MAX_PADDING = 1024
 
 
-def cache_read(state: State, stage: Stage, *, source: int, scope: str) -> Stage:
+def cache_unconverted(state: State, stage: Stage, *, source: int, scope: str) -> Stage:
+    return cache_read(state, stage, source=source, scope=scope, widens=False)
+
+
+def cache_read(state: State, stage: Stage, *, source: int, scope: str, widens: bool = True) -> Stage:
     checks.require_live(stage, "cache a read of")
     sources = stage.definition.sources
     if not 0 <= source < len(sources):
@@ -24,7 +28,7 @@ def cache_read(state: State, stage: Stage, *, source: int, scope: str) -> Stage:
     if tensor in state.writers:
         checks.require_whole(state.writers[tensor], "cache")
     memory = _scope(scope)
-    copy, reader = stage.definition.reading_copy(tensor, widens=memory is not Scope.SHARED)
+    copy, reader = stage.definition.reading_copy(tensor, widens=widens and memory is not Scope.SHARED)
     cache = state.add_stage(copy, copy.tensor.name, state.stages.index(stage))
     cache.scope = memory
     state.redefine(stage, reader)
@@ -46,7 +50,12 @@ def set_scope(state: State, stage: Stage, *, scope: str) -> None:
 
 def pad_storage(state: State, stage: Stage, elements: int) -> None:
     box = stage.storage
-    if not isinstance(box, Box) or not box.shape or not 0 <= elements <= _MAX_PADDING:
+    if (
+        not isinstance(box, Box)
+        or not box.shape
+        or box.folded is not None
+        or not 0 <= elements <= _MAX_PADDING
+    ):
         raise IllegalStep(
             f"cannot pad {stage} by {elements}: use compute_at on it first, and give 0 to {_MAX_PADDING}."
         )

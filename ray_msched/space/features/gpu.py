@@ -9,7 +9,7 @@ from math import prod
 from cost_models.features import FEATURE_NAMES
 from ray_msched.ir import dtypes
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.index import ZERO, Index, flatten
+from ray_msched.ir.index import ZERO, Division, Index, flatten
 from ray_msched.schedule.launch import Demand, demands, reducing_threads, virtual_threads
 from ray_msched.schedule.state import THREAD_KINDS, LoopKind, Stage, State
 from ray_msched.space.features import warp
@@ -196,7 +196,7 @@ def _traffic(
 def _divisions(index: Index, threads: list[IterDomain]) -> int:
     """Those by a number that is no power of two, which each thread works out for itself."""
     return sum(
-        not isinstance(atom, IterDomain)
+        isinstance(atom, Division)
         and atom.divisor.bit_count() > 1
         and bool(atom.dividend.domains & {*threads})
         for atom in index.terms

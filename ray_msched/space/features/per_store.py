@@ -10,6 +10,7 @@ import numpy as np
 
 from cost_models.features import BUFFER_SLOTS, FEATURE_NAMES, PLAIN_FEATURES
 from ray_msched.ir.domain import IterDomain
+from ray_msched.schedule.primitives.windows import computed_share
 from ray_msched.schedule.state import Box, LoopKind, LoopOrder, Stage, State
 from ray_msched.schedule.tiles import lanes_of
 from ray_msched.space import costs
@@ -58,6 +59,7 @@ def _row(state: State, stage: Stage, target: Target, steps: LoopSteps) -> list[f
 
     # Work. Tails and clipped regions make the loops promise more iterations than they run.
     promised, needed, outer_iterations = volume(nest), volume(definition.all_axes), volume(outer)
+    promised = round(promised * computed_share(state, stage))
     is_exact = stage.storage is None or (type(stage.storage) is LoopOrder and stage.is_reduction)
     run = min(promised, needed) if is_exact or promised < 1.3 * needed else promised
     iterations = run * summary.density

@@ -29,7 +29,7 @@ def offsets(index: Index, lanes: Lanes) -> list[int]:
         if isinstance(atom, IterDomain):
             term = lanes.get(atom)
         else:
-            term = [divmod(each, atom.divisor)[atom.remainder] for each in offsets(atom.dividend, lanes)]
+            term = list(map(atom.at, offsets(atom.operand, lanes)))
         if term:
             values = [value + scale * each for value, each in zip(values, term, strict=True)]
     return values

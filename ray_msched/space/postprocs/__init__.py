@@ -10,6 +10,7 @@ from ray_msched.space.postprocs.layout import RewriteLayout
 from ray_msched.space.postprocs.limits import DisallowDynamicLoop, LimitRecomputation
 from ray_msched.space.postprocs.loops import RewriteParallelVectorizeUnroll
 from ray_msched.space.postprocs.reduction import RewriteReductionBlock
+from ray_msched.space.postprocs.windows import RewriteSlidingWindow
 
 __all__ = [
     "DisallowDynamicLoop",
@@ -18,6 +19,7 @@ __all__ = [
     "RewriteLayout",
     "RewriteParallelVectorizeUnroll",
     "RewriteReductionBlock",
+    "RewriteSlidingWindow",
     "RewriteTensorize",
     "RewriteUnboundBlock",
     "VerifyGPUCode",

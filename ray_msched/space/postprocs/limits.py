@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ray_msched.schedule import Schedule
+from ray_msched.schedule.primitives.windows import computed_share
 from ray_msched.space.patterns import volume
 
 
@@ -27,7 +28,8 @@ class LimitRecomputation:
         limit = self.factor * sum(volume(stage.definition.all_axes) for stage in state.stages)
         # Each tail can nearly double a count of iterations without adding to the work.
         return all(
-            volume(state.outer_loops(stage) + stage.loops) <= limit * 2 ** len(stage.guards)
+            volume(state.outer_loops(stage) + stage.loops) * computed_share(state, stage)
+            <= limit * 2 ** len(stage.guards)
             for stage in state.stages
             if stage.storage is not None
         )

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from math import lcm
+
 from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.edges import straightened
 from ray_msched.ir.index import ZERO, flatten
 from ray_msched.schedule import LoopRef, Schedule
 from ray_msched.schedule.definition import Definition
 from ray_msched.schedule.state import Box, LoopKind, LoopOrder, Stage
-from ray_msched.schedule.tiles import lanes_of, strip_width
+from ray_msched.schedule.tiles import MAX_VECTORS, lanes_of, strip_width
 from ray_msched.space import notes
 from ray_msched.space.patterns import steps_evenly, volume
 from ray_msched.space.protocols import UsesContext
 
 _MOST_STEPS_PER_PASS = 4
+_CHANNELS = 4  # an innermost loop this short is a pixel's, and shuffles serve its reads
 
 
 class RewriteParallelVectorizeUnroll(UsesContext):
@@ -40,6 +44,7 @@ class _Editor:
     def __init__(self, sch: Schedule, stage: Stage, lanes: int) -> None:
         self.sch, self.state, self.stage, self.lanes = sch, sch.state, stage, lanes
         self._refs: dict[IterDomain, LoopRef] = {}
+        self._is_uneven = False
 
     def ref(self, loop: IterDomain) -> LoopRef:
         if not self._refs:
@@ -70,7 +75,11 @@ class _Editor:
             skipped = len(self.stage.loops) - len(free)
             while long and self._gains_from_fusing(skipped + long[-1], skipped + first):
                 first = long.pop()
-        return self._fuse(free[first:])
+        pixel, loop = free[-1].extent, self._fuse(free[first:])
+        if self._is_uneven and loop.extent > MAX_VECTORS * self.lanes:
+            # With whole pixels in each pass, every lane's place in its pixel is a constant.
+            loop = self._adopt(self.sch.split(self.ref(loop), [None, lcm(pixel, self.lanes)])[1])
+        return loop
 
     def _gains_from_fusing(self, outer: int, inner: int) -> bool:
         stage, writers = self.stage, self.state.writers
@@ -79,6 +88,8 @@ class _Editor:
         if length >= 32 * self.lanes or (
             length % self.lanes == 0 and (has_tests or length >= 4 * self.lanes)
         ):
+            return False
+        if notes.SLIDE in stage.annotations and stage.point[outer].domains - {stage.loops[outer]}:
             return False
         layouts = [
             writers[tensor].storage if tensor in writers else None for tensor in stage.definition.sources
@@ -91,14 +102,18 @@ class _Editor:
         def is_contiguous(definition: Definition) -> bool:
             stored = dict(zip(definition.sources, shapes, strict=True))
             offsets = (
-                flatten([index or ZERO for index in indices], stored[tensor] or tensor.shape)
+                flatten([straightened(index or ZERO)[0] for index in indices], stored[tensor] or tensor.shape)
                 for tensor, indices in definition.reads
             )
             return all(
                 steps_evenly(each, definition.axes[outer], definition.axes[inner], extent) for each in offsets
             )
 
-        return stage.definition.remember(("contiguous", shapes, outer, inner, extent), is_contiguous)
+        if stage.definition.remember(("contiguous", shapes, outer, inner, extent), is_contiguous):
+            return True
+        is_short = length <= min(_CHANNELS, self.lanes // 2) and stage.loops[outer].extent >= self.lanes
+        self._is_uneven |= is_short
+        return is_short
 
     def parallelise(self, jobs: int, threads: int, vector: IterDomain | None) -> IterDomain | None:
         """Fuse outer loops until there are enough jobs. Returns the loop that is left for vectors."""
@@ -106,6 +121,10 @@ class _Editor:
         count = 1
         for loop in self.stage.loops:
             if loop.is_reduction or loop in self.state.kinds or (outer and loop is self.stage.init_loop):
+                break
+            if count > 1 and any(
+                notes.SLIDE in each.annotations for each in self.state.attach_map.stages_at(loop)
+            ):
                 break
             if loop is vector:
                 if count < 4 * threads and loop.extent >= 16 * self.lanes * threads:

@@ -8,6 +8,7 @@ from ray_msched.space.rules.gpu.tiling import MultiLevelTilingGPU, MultiLevelTil
 from ray_msched.space.rules.inline import AutoInline, InlineConstantScalars
 from ray_msched.space.rules.location import RandomComputeLocation
 from ray_msched.space.rules.padding import ExtractPadding, SkipZeros
+from ray_msched.space.rules.pipelines import ExtractEdges, PipelineFusion
 from ray_msched.space.rules.reductions import AddRFactor, VectorizeReduction
 from ray_msched.space.rules.row_fusion import RowFusion
 from ray_msched.space.rules.tiling import MultiLevelTiling
@@ -18,12 +19,14 @@ __all__ = [
     "AutoBind",
     "AutoInline",
     "CrossThreadReduction",
+    "ExtractEdges",
     "ExtractPadding",
     "InlineConstantScalars",
     "MultiLevelTiling",
     "MultiLevelTilingGPU",
     "MultiLevelTilingTensorCore",
     "ParallelizeVectorizeUnroll",
+    "PipelineFusion",
     "RandomComputeLocation",
     "RowFusion",
     "SkipZeros",

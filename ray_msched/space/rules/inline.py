@@ -41,7 +41,7 @@ class AutoInline:
         if stage.is_transformed or any(consumer.is_transformed for consumer in consumers):
             return False
         reads = [(each.definition, len(each.definition.reads_of(stage.tensor))) for each in consumers]
-        if any(len(reader.nodes) + count * len(definition.nodes) > self.max_nodes for reader, count in reads):
+        if any(reader.size + count * definition.size > self.max_nodes for reader, count in reads):
             return False
         if not definition.operations:
             return True

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ray_msched.ir.domain import IterDomain
 from ray_msched.schedule import Schedule, StageRef
 from ray_msched.schedule.tiles import lanes_of
+from ray_msched.space import notes
 from ray_msched.space.patterns import Pattern, fuse_epilogue, loop_refs, straighten, volume
 from ray_msched.space.protocols import UsesContext
 
@@ -52,7 +53,11 @@ class VectorizeReduction(UsesContext):
 
     def apply(self, sch: Schedule, stage: StageRef) -> list[Schedule]:
         own = sch.get(stage)
-        if not own.is_reduction or _contiguous_reduction(Pattern(sch.state, own)) is None:
+        if (
+            not own.is_reduction
+            or notes.SLIDE in own.annotations
+            or _contiguous_reduction(Pattern(sch.state, own)) is None
+        ):
             return [sch]
         along = sch.copy()
         pattern = straighten(along, stage)

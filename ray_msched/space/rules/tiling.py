@@ -48,7 +48,7 @@ class MultiLevelTiling(UsesContext):
             return [sch]
         pattern = straighten(sch, stage)
         lanes = lanes_of(own, self.context.target)
-        if is_minor(sch.state, own):
+        if is_minor(sch.state, own) or notes.SLIDE in own.annotations:
             _tile_plainly(sch, stage, pattern, lanes)
             return [sch]
         plans = [

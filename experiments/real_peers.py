@@ -1,0 +1,168 @@
+"""The libraries that people use for the work in real_work.py, each at its best.
+
+A peer takes the inputs, the outputs to write into and the case's options, and returns the call to time.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from experiments.real_work import BINOMIAL
+
+Call = Callable[[], Any]
+PEERS: dict[str, dict[str, Callable[..., Call]]] = {}
+
+_THREADS = int(os.environ.get("OMP_NUM_THREADS", os.cpu_count() or 1))
+
+
+def peer(library: str, *cases: str) -> Callable[[Callable[..., Call]], Callable[..., Call]]:
+    def register(function: Callable[..., Call]) -> Callable[..., Call]:
+        for case in cases:
+            PEERS.setdefault(case, {})[library] = function
+        return function
+
+    return register
+
+
+@peer(
+    "OpenCV",
+    "blur",
+    "blur_u8",
+    "unsharp",
+    "unsharp_rgb_u8",
+    "harris",
+    "dilate",
+    "pyramid_down",
+    "grey",
+    "transpose",
+)
+def opencv(
+    case: str, image: np.ndarray, out: np.ndarray, border: str = "clamp", size: int = 5, **_: Any
+) -> Call:
+    import cv2
+
+    cv2.setNumThreads(_THREADS)
+    edge, soft = (
+        {"clamp": cv2.BORDER_REPLICATE, "reflect": cv2.BORDER_REFLECT_101}[border],
+        np.empty_like(image),
+    )
+
+    def blurred(into: np.ndarray) -> np.ndarray:
+        return cv2.GaussianBlur(image, (5, 5), 0, dst=into, borderType=edge)
+
+    window = np.ones((size, size), "uint8")
+    return {
+        "blur": lambda: blurred(out),
+        "unsharp": lambda: cv2.addWeighted(image, 2, blurred(soft), -1, 0, dst=out),
+        "harris": lambda: cv2.cornerHarris(image, 3, 3, 0.04, dst=out, borderType=edge),
+        "dilate": lambda: cv2.dilate(image, window, dst=out, borderType=edge),
+        "pyramid": lambda: cv2.pyrDown(image, dst=out),
+        "grey": lambda: cv2.cvtColor(image, cv2.COLOR_RGB2GRAY, dst=out),
+        "transpose": lambda: cv2.transpose(image, dst=out),
+    }[case.partition("_")[0]]
+
+
+@peer("Halide", "blur", "blur_u8", "unsharp", "unsharp_rgb_u8", "harris")
+def halide(case: str, image: np.ndarray, out: np.ndarray, border: str = "clamp", **_: Any) -> Call:
+    """Scheduled by Adams2019, with every bound and stride known."""
+    os.environ["HL_NUM_THREADS"] = str(_THREADS)
+    import halide as hl
+
+    given, x, y, channel = hl.Buffer(image), hl.Var("x"), hl.Var("y"), [hl.Var("c")][: image.ndim - 2]
+    axes, (height, width) = [*channel, x, y], image.shape[:2]
+
+    def stage(value: Any) -> Any:
+        function = hl.Func()
+        function[axes] = value
+        return function
+
+    def inside(index: Any, extent: int) -> Any:
+        if border == "reflect":
+            mirrored = extent - 1 - hl.i32(hl.abs(extent - 1 - hl.i32(hl.abs(index))))
+            return hl.clamp(
+                hl.select((index < 0) | (index >= extent), mirrored, hl.likely(index)), 0, extent - 1
+            )
+        return hl.clamp(hl.likely(index), 0, extent - 1)
+
+    def at(source: Any, dy: int = 0, dx: int = 0) -> Any:
+        return source[[*channel, inside(x + dx, width) if dx else x, inside(y + dy, height) if dy else y]]
+
+    if case == "harris":
+        sobel = {-1: 1, 0: 2, 1: 1}
+        gx = stage(sum(w * (at(given, d, 1) - at(given, d, -1)) for d, w in sobel.items()) * hl.f32(1 / 12))
+        gy = stage(sum(w * (at(given, 1, d) - at(given, -1, d)) for d, w in sobel.items()) * hl.f32(1 / 12))
+        products = [stage(at(first) * at(second)) for first, second in ((gx, gx), (gx, gy), (gy, gy))]
+        a, b, c = (at(stage(sum(at(each, dy, dx) for dy in sobel for dx in sobel))) for each in products)
+        value = a * c - b * b - hl.f32(0.04) * (a + c) * (a + c)
+    else:
+        is_bytes = image.dtype == np.uint8
+        taps = [(d, w if is_bytes else hl.f32(w / 16)) for d, w in enumerate(BINOMIAL, -2)]
+        across = stage(sum(w * (hl.u16 if is_bytes else hl.f32)(at(given, 0, d)) for d, w in taps))
+        value = sum(w * at(across, d) for d, w in taps)
+        value = hl.u8((value + 128) >> 8) if is_bytes else value
+        if case.startswith("unsharp"):
+            value = (
+                hl.u8(hl.clamp(2 * hl.i16(at(given)) - hl.i16(value), 0, 255))
+                if is_bytes
+                else 2 * at(given) - value
+            )
+    result, written = stage(value), hl.Buffer(out)
+    for dim, (axis, extent) in enumerate(zip(axes, reversed(image.shape), strict=True)):
+        result.set_estimate(axis, 0, extent).bound(axis, 0, extent)
+        result.output_buffer().dim(dim).set_stride(written.dim(dim).stride())
+    hl.load_plugin(str(next(Path(hl.__file__).parent.rglob("libautoschedule_adams2019.so"))))
+    pipeline, target = hl.Pipeline(result), hl.get_host_target()
+    pipeline.apply_autoscheduler(target, hl.AutoschedulerParams("Adams2019", {"parallelism": str(_THREADS)}))
+    compiled = pipeline.compile_to_callable([], target)
+    return lambda: (compiled(written), out)[1]
+
+
+@peer("NumPy", "matvec")
+def numpy_matvec(case: str, matrix: np.ndarray, vector: np.ndarray, out: np.ndarray, **_: Any) -> Call:
+    return lambda: np.matmul(matrix, vector, out=out)
+
+
+@peer("PyTorch", "matvec", "embedding_bag", "matvec_int4")
+def pytorch(case: str, *arrays: np.ndarray, group: int = 128, **_: Any) -> Call:
+    import torch
+
+    torch.set_grad_enabled(False)
+    first, second, *rest, out = map(torch.from_numpy, arrays)
+    if case == "matvec":
+        return lambda: torch.mv(first, second, out=out)
+    if case == "embedding_bag":
+        words, starts = second.reshape(-1), torch.arange(0, second.numel(), second.shape[1])
+        return lambda: torch.nn.functional.embedding_bag(words, first, starts, mode="sum")
+    codes = torch.stack([first & 15, first >> 4], -1).reshape(len(first), -1).int()
+    packed = torch.ops.aten._convert_weight_to_int4pack_for_cpu(codes, 1)
+    scales = torch.stack([second.T, torch.zeros_like(second.T)], -1).contiguous()
+    return lambda: torch.ops.aten._weight_int4pack_mm_for_cpu(rest[0][None], packed, group, scales)[0]
+
+
+@peer("ONNX Runtime", "matmul_int8")
+def onnx_runtime(case: str, x: np.ndarray, w: np.ndarray, out: np.ndarray, **_: Any) -> Call:
+    import onnx
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    values = [
+        onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+        for name, a in (("x", x), ("y", out))
+    ]
+    node = onnx.helper.make_node("MatMulInteger", ["x", "w"], ["y"])
+    graph = onnx.helper.make_graph(
+        [node], case, values[:1], values[1:], [onnx.numpy_helper.from_array(w, "w")]
+    )
+    model = onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 13)])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = _THREADS
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", x)
+    binding.bind_output("y", "cpu", 0, out.dtype, out.shape, out.ctypes.data)
+    return lambda: (session.run_with_iobinding(binding), out)[1]
