@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from experiments.real_work import BINOMIAL
+from experiments.real_work import BINOMIAL, MASKS
 
 Call = Callable[[], Any]
 PEERS: dict[str, dict[str, Callable[..., Call]]] = {}
@@ -166,3 +166,56 @@ def onnx_runtime(case: str, x: np.ndarray, w: np.ndarray, out: np.ndarray, **_: 
     binding.bind_cpu_input("x", x)
     binding.bind_output("y", "cpu", 0, out.dtype, out.shape, out.ctypes.data)
     return lambda: (session.run_with_iobinding(binding), out)[1]
+
+
+@peer(
+    "PyTorch",
+    "attention",
+    "convolution",
+    "chain",
+    "cumsum",
+    "centroid_sums",
+    "nearest_centre",
+    "selective_scan",
+)
+def pytorch_algorithms(case: str, *arrays: np.ndarray, mask: str = "causal", **_: Any) -> Call:
+    import torch
+    import torch.nn.functional as F
+
+    torch.set_grad_enabled(False)
+    *inputs, out = map(torch.from_numpy, arrays)
+    first, last = inputs[0], inputs[-1]
+    if case == "attention":
+        places = torch.arange(first.shape[1])
+        seen = MASKS[mask](places[:, None], places) if mask == "window" else None
+        return lambda: F.scaled_dot_product_attention(
+            *(each[None] for each in inputs), seen, is_causal=mask == "causal"
+        )[0]
+    if case == "convolution":
+        from experiments.peers import torch_peer
+
+        _, side, _, channels = first.shape
+        return torch_peer(f"conv2d:h={side},w={side},ci={channels},co={channels}", inputs)
+    if case == "chain":
+        between = torch.empty_like(out)
+        return lambda: torch.mm(torch.mm(first, inputs[1], out=between), last, out=out)
+    if case == "cumsum":
+        return lambda: torch.cumsum(first, 1, out=out)
+    if case == "centroid_sums":
+        return lambda: out.zero_().index_add_(0, last, first)
+    if case == "nearest_centre":
+        scores = torch.empty(len(first), len(last))
+        return lambda: np.argmin(
+            torch.addmm(last.square().sum(1), first, last.T, alpha=-2, out=scores).numpy(), 1, out=arrays[-1]
+        )
+    x, deltas, rates, into, out_of = inputs
+
+    def loop() -> Any:
+        hidden, sizes, decays = torch.zeros_like(rates), deltas.abs(), -rates.abs()
+        driven = sizes * x
+        for t in range(len(x)):
+            hidden.mul_((sizes[t, :, None] * decays).exp_()).addr_(driven[t], into[t])
+            torch.mv(hidden, out_of[t], out=out[t])
+        return out
+
+    return loop

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import ray_msched as ms
@@ -14,6 +15,7 @@ BORDERS = {
     "reflect": lambda i, n: n - 1 - ms.abs(n - 1 - ms.abs(i)),
     "wrap": lambda i, n: i % n,
 }
+MASKS = {"causal": lambda i, j: j <= i, "window": lambda i, j: (j <= i) & (i - j < 256)}
 
 
 def pixel(
@@ -158,4 +160,71 @@ def matvec_int4(n: int = 4096, group: int = 128, constant: bool = True) -> ms.Co
     weights = ms.compute((n, n), lambda i, j: (codes[i, j].astype("float32") - 8) * scales[i, j // group])
     return ms.ComputeDAG(
         [pairs, scales, vector], ms.compute(n, lambda i: ms.sum(weights[i, k] * vector[k], k))
+    )
+
+
+def attention(mask: str = "causal", heads: int = 8, tokens: int = 1024, width: int = 64) -> ms.ComputeDAG:
+    q, k, v = (ms.placeholder((heads, tokens, width)) for _ in range(3))
+    c, t, square = ms.reduce_axis(width), ms.reduce_axis(tokens), (heads, tokens, tokens)
+    scores = ms.compute(
+        square, lambda h, i, j: ms.sum(q[h, i, c] * k[h, j, c], c) / math.sqrt(width), "scores"
+    )
+    if mask != "none":
+        seen, whole = MASKS[mask], scores
+        scores = ms.compute(square, lambda h, i, j: ms.where(seen(i, j), whole[h, i, j], -math.inf), "masked")
+    peak = ms.compute(square[:2], lambda h, i: ms.max(scores[h, i, t], t), "peak")
+    weights = ms.compute(square, lambda h, i, j: ms.exp(scores[h, i, j] - peak[h, i]), "weights")
+    mass = ms.compute(square[:2], lambda h, i: ms.sum(weights[h, i, t], t), "mass")
+    return ms.ComputeDAG(
+        [q, k, v],
+        ms.compute(q.shape, lambda h, i, x: ms.sum(weights[h, i, t] * v[h, t, x], t) / mass[h, i], "mixed"),
+    )
+
+
+def convolution(side: int = 56, channels: int = 64) -> ms.ComputeDAG:
+    return ms.workload(f"conv2d:h={side},w={side},ci={channels},co={channels},constant=true")
+
+
+def chain(n: int = 256) -> ms.ComputeDAG:
+    (a, b, c), j, k = (ms.placeholder((n, n)) for _ in range(3)), ms.reduce_axis(n), ms.reduce_axis(n)
+    return ms.ComputeDAG(
+        [a, b, c], ms.compute((n, n), lambda i, m: ms.sum(a[i, j] * b[j, k] * c[k, m], [j, k]))
+    )
+
+
+def cumsum(rows: int = 256, n: int = 4096) -> ms.ComputeDAG:
+    x, k = ms.placeholder((rows, n)), ms.reduce_axis(n)
+    return ms.ComputeDAG(x, ms.compute(x.shape, lambda i, j: ms.sum(ms.where(k <= j, x[i, k], 0), k)))
+
+
+def centroid_sums(n: int = 16384, centres: int = 256, width: int = 64) -> ms.ComputeDAG:
+    points, labels, k = ms.placeholder((n, width)), ms.placeholder(n, "int64"), ms.reduce_axis(n)
+    sums = ms.compute((centres, width), lambda m, j: ms.sum(ms.where(labels[k] == m, points[k, j], 0), k))
+    return ms.ComputeDAG([points, labels], sums)
+
+
+def nearest_centre(n: int = 16384, centres: int = 256, width: int = 64) -> ms.ComputeDAG:
+    points, means = ms.placeholder((n, width)), ms.placeholder((centres, width))
+    k, m = ms.reduce_axis(width), ms.reduce_axis(centres)
+    distances = ms.compute((n, centres), lambda i, j: ms.sum((points[i, k] - means[j, k]) ** 2, k))
+    return ms.ComputeDAG([points, means], ms.compute(n, lambda i: ms.argmin(distances[i, m], m)))
+
+
+def selective_scan(steps: int = 2048, channels: int = 1536, state: int = 16) -> ms.ComputeDAG:
+    """Mamba's. `rates` and `deltas` enter by their magnitudes, so that any inputs decay."""
+    x, deltas, rates = (
+        ms.placeholder((steps, channels)),
+        ms.placeholder((steps, channels)),
+        ms.placeholder((channels, state)),
+    )
+    into, out_of, n = ms.placeholder((steps, state)), ms.placeholder((steps, state)), ms.reduce_axis(state)
+
+    def step(previous: ms.Tensor, t: Expr, c: Expr, s: Expr) -> Expr:
+        delta = ms.abs(deltas[t, c])
+        return ms.exp(-delta * ms.abs(rates[c, s])) * previous[c, s] + delta * x[t, c] * into[t, s]
+
+    hidden = ms.scan((steps, channels, state), step)
+    return ms.ComputeDAG(
+        [x, deltas, rates, into, out_of],
+        ms.compute(x.shape, lambda t, c: ms.sum(hidden[t, c, n] * out_of[t, n], n)),
     )

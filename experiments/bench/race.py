@@ -14,7 +14,8 @@ import numpy as np
 from experiments.bench.plan import Plan
 from ray_msched.errors import Error
 from ray_msched.ir.dtypes import is_float, numpy_dtype
-from ray_msched.ir.reference import Expected
+from ray_msched.ir.reference import Expected, expect
+from ray_msched.ir.reference.inputs import Case
 from ray_msched.operators import workload
 from ray_msched.runtime import Problem, device_lock
 
@@ -30,6 +31,12 @@ def race(plan: Plan, spec: str, entries: dict[str, Entry]) -> dict[str, list[flo
     """Each entry's seconds per call, round by round."""
     dag = workload(spec)
     case = Problem(dag, seed=12345).cases[0]  # not the inputs that any kernel was tuned on
+    if "centroid_sums" in spec:  # PyTorch refuses labels that are out of range
+        inputs = [
+            case.inputs[0],
+            np.random.default_rng(0).integers(0, dag.outputs[0].shape[0], len(case.inputs[1])),
+        ]
+        case = Case("labels in range", inputs, expect(dag, inputs))
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         arrays = {f"in{i}": array for i, array in enumerate(case.inputs)}

@@ -71,6 +71,7 @@ def load(paths: Paths = "tuning.db") -> pd.DataFrame:
         ranked = ranked.sort_values(["failed", "revised"], ascending=False, kind="stable")
         frame = frame[~ranked.duplicated(["run", "serial"]).sort_index()].reset_index(drop=True)
     frame.loc[frame["standing"].isna(), ["seconds", "confirmed_seconds", "audit_seconds"]] = float("nan")
+    frame["variant"] = frame["variant"].astype("string").fillna("original")
     frame["chosen"], frame["replayed"] = frame["chosen"].notna(), frame["cache"] == REPLAYED
     frame["gflops"] = frame["flops"] / frame["seconds"] / 1e9
     frame["started"] = _timestamps(frame["started"])

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from ray_msched.tuning.options import OPTIONS, written_type
 
-SPACE_PARTS = ("rules", "mutators", "postprocs")
+SPACE_PARTS = ("rules", "mutators", "postprocs", "rewrites")
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 

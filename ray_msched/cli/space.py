@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ray_msched.cli import common
 from ray_msched.tuning.options import Options
+
+if TYPE_CHECKING:
+    from ray_msched.space import TuneContext
 
 _COUNTS = ("applied", "no_effect", "duplicate", "rejected", "raised")
 
@@ -34,6 +37,7 @@ def space(
         count, spaces = parameters.count_schedules(), len(parameters.design_space.values)
         size = f"at most {parameters.combinations:,}" if count is None else f"{count:,}"
         print(f"{spaces} design spaces, with {len(list(parameters)) - 1} decisions and {size} schedules")
+        _print_variants(context)
     print()
     common.print_table(
         ["kind", "name", *(count.replace("_", " ") for count in _COUNTS)],
@@ -42,3 +46,25 @@ def space(
     for report in reports:
         if report.error:
             print(f"\n{report.name}: {report.error}")
+
+
+def _print_variants(context: TuneContext) -> None:
+    from ray_msched.space.variants import ORIGINAL, Variant, promising, tolerance_hint
+
+    variants, searched = context.variants(), promising(context.variants())
+    if (names := [each.name for each in variants]) != [ORIGINAL]:
+        variants = variants if ORIGINAL in names else [Variant(ORIGINAL, context.dag), *variants]
+        print()
+        common.print_table(
+            ["variant", "operations", ""],
+            (
+                (
+                    each.name,
+                    f"{each.arithmetic:,.0f}",
+                    "searched" if each in searched else f"dropped: {each.fault or 'another is far cheaper'}",
+                )
+                for each in variants
+            ),
+        )
+    if hint := tolerance_hint(context.dag, context.rewrites):
+        print(hint)

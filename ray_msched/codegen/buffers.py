@@ -9,9 +9,9 @@ from math import prod
 from ray_msched.codegen.values import Buffer, Conditions, IndexValue, Literal, Load, Test, ValueBuilder
 from ray_msched.codegen.verify import Around
 from ray_msched.ir.affine import as_conditions
-from ray_msched.ir.expr import Const, Expr, Op, Read, post_order
+from ray_msched.ir.expr import Const, Expr, Op, Read, is_op, post_order
 from ray_msched.ir.index import ZERO, Index, flatten, row_major_strides
-from ray_msched.ir.tensor import Tensor
+from ray_msched.ir.tensor import Previous, Tensor
 from ray_msched.schedule.definition import Definition
 from ray_msched.schedule.region import bounds_guards
 from ray_msched.schedule.state import Box, LoopOrder, Stage, State
@@ -31,6 +31,7 @@ class Buffers:
         for stage in state.stages:
             buffer = Buffer("temp", stage.tensor.dtype, prod(stage.storage_shape), stage.scope)
             self.of.setdefault(stage.tensor, buffer)
+        self._scans = {stage.tensor.previous: stage.tensor for stage in state.stages if stage.tensor.previous}
 
     def around(self, root: Stage) -> Around:
         return Around(self._outermost, writable=frozenset([self.of[root.tensor]]))
@@ -62,7 +63,7 @@ class Buffers:
             elif isinstance(node, Read):
                 indices = [i and i.substitute(point) for i in definition.access(node).indices]
                 checked = {
-                    dim: _checked(builder, done[node.args[dim]], node.tensor.shape[dim])
+                    dim: checked_index(builder, done[node.args[dim]], node.tensor.shape[dim])
                     for dim, index in enumerate(indices)
                     if index is None
                 }
@@ -71,11 +72,17 @@ class Buffers:
                 done[node] = self._load(builder, node.tensor, indices, safe, node in always, resolve)
             elif node.dtype == "int64" and node in definition.affine:
                 done[node] = builder.add(IndexValue(definition.affine[node].substitute(point)))
+            elif is_op(node, "needed"):
+                done[node] = done[node.args[1]]
             elif node in tests:
                 done[node] = builder.add(Test(tuple(each.substitute(point) for each in tests[node])))
             else:
                 assert isinstance(node, Op)
-                done[node] = builder.apply(node.op, *(done[arg] for arg in node.args), dtype=node.dtype)
+                done[node] = builder.apply(
+                    "eq" if node.op == "picks" else node.op,
+                    *(done[arg] for arg in node.args),
+                    dtype=node.dtype,
+                )
         result = done[value]
         picked = _picked_when(builder, nodes, done) if failures else {}
         for read, dim, failed in failures:
@@ -98,6 +105,7 @@ class Buffers:
         in_range: bool,
         resolve: Resolve,
     ) -> int:
+        tensor = self._scans[tensor] if isinstance(tensor, Previous) else tensor
         if 0 in tensor.shape:
             return builder.add(Literal(0, tensor.dtype))
         writer = self.state.writers.get(tensor)
@@ -144,7 +152,7 @@ def _evaluated_nodes(definition: Definition, value: Expr) -> tuple[list[Expr], d
     return [node for node in nodes if node in needed], tests
 
 
-def _checked(builder: ValueBuilder, index: int, extent: int) -> tuple[int, int]:
+def checked_index(builder: ValueBuilder, index: int, extent: int) -> tuple[int, int]:
     """An index that is safe to use, and whether the one asked for was out of range."""
     unsigned = builder.apply("cast", index, dtype="uint64")
     failed = builder.apply("ge", unsigned, builder.add(Literal(extent, "uint64")), dtype="bool")

@@ -81,3 +81,7 @@ def least_over(index: Index, loops: Collection[IterDomain]) -> Index:
             extreme = least_over(atom.dividend * sign, loops) * sign // atom.divisor
         result = result + extreme * coefficient
     return result
+
+
+def most_over(index: Index, loops: Collection[IterDomain]) -> Index:
+    return -least_over(-index, loops)

@@ -8,13 +8,16 @@ from functools import cached_property
 from ray_msched.codegen.buffers import Buffers
 from ray_msched.codegen.nest import NestBuilder
 from ray_msched.codegen.passes.bounds import tighten_bounds
+from ray_msched.codegen.passes.carries import keep_carries
 from ray_msched.codegen.passes.edges import peel_edges
 from ray_msched.codegen.passes.expand import expand_tiles
 from ray_msched.codegen.passes.interiors import specialise_interiors
+from ray_msched.codegen.passes.masks import split_masked_loops
 from ray_msched.codegen.passes.prefetch import prefetch_rows
 from ray_msched.codegen.passes.registers import promote_registers
 from ray_msched.codegen.passes.tails import specialise_tails
 from ray_msched.codegen.passes.unread import drop_unread
+from ray_msched.codegen.passes.widen import widen_early
 from ray_msched.codegen.statements import Allocate, Block, For, buffers_in, operations_in, stores_in, walk
 from ray_msched.codegen.values import Apply, Buffer
 from ray_msched.codegen.verify import run_passes
@@ -24,10 +27,13 @@ from ray_msched.target import Target
 
 PASSES = (
     peel_edges,
+    split_masked_loops,
     specialise_tails,
     specialise_interiors,  # for the tests that tails did not settle
     expand_tiles,  # in each version the guards now fold, element by element
     promote_registers,  # needs the constant indices that expanding leaves
+    keep_carries,
+    widen_early,
     prefetch_rows,
     drop_unread,  # variable by variable, now that they are apart
     tighten_bounds,  # last, since the other passes learn from tests but not from bounds

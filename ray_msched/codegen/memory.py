@@ -39,10 +39,13 @@ def plan_memory(lowered: Lowered, threads: int) -> MemoryPlan:
 def plan_results(nests: Sequence[Nest], arguments: Sequence[Buffer]) -> MemoryPlan:
     """Only the buffers that one nest leaves for another."""
     plan = MemoryPlan()
+    nests = sorted(nests, key=lambda nest: not nest.is_constant)  # as they run
     last_use = {buffer: position for position, nest in enumerate(nests) for buffer in nest.shared_buffers}
+    # A constant that only other constants are made from is dead once they are packed.
+    kept = {buffer for nest in nests if not nest.is_constant for buffer in nest.shared_buffers}
     live: dict[Buffer, int] = {}
     for position, nest in enumerate(nests):
-        if nest.is_constant:
+        if nest.is_constant and nest.result in kept:
             plan.packed[nest.result] = plan.packed_bytes
             plan.packed_bytes += _padded(nest.result)
         elif nest.result not in arguments:

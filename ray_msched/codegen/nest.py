@@ -6,13 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from math import prod
 
-from ray_msched.codegen.buffers import Buffers
+from ray_msched.codegen.buffers import Buffers, checked_index
+from ray_msched.codegen.facts import most_over
 from ray_msched.codegen.long_sums import find_cut
-from ray_msched.codegen.statements import Allocate, Block, For, Store, guarded
+from ray_msched.codegen.statements import TILE_KINDS, Allocate, Block, For, Store, guarded
 from ray_msched.codegen.values import Apply, Buffer, Literal, Load, ValueBuilder
 from ray_msched.ir import domain
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.index import Index, flatten
+from ray_msched.ir.index import Index, flatten, row_major_strides
 from ray_msched.ir.normal_form import identity
 from ray_msched.schedule.state import Box, LoopKind, Scope, Stage
 from ray_msched.schedule.tiles import MAX_ACCUMULATORS, accumulator_start, lanes_of, strip_width
@@ -37,7 +38,9 @@ class NestBuilder:
         self.strips: dict[IterDomain, Index] = {}
         tail = self._strip_mine()
         self.guards = [*map(self.resolve, stage.guards), *tail]
-        self.block_at = self._cut_long_sum() if self.cuts_long_sums else None
+        self.block_at = (
+            self._cut_long_sum() if self.cuts_long_sums and not stage.definition.scattered_axis else None
+        )
         self.buffer = buffers.of[stage.tensor]
         self.index = buffers.written_index(stage, self.resolve)
 
@@ -74,6 +77,9 @@ class NestBuilder:
 
     def build(self) -> Block:
         definition = self.stage.definition
+        if definition.scattered_axis:
+            return self._scatter(definition.scattered_axis)
+        self.guards += self._wanted_tiles()
         conditions, term = definition.guarded_term
         builder = ValueBuilder()
         value = self.buffers.add_value(builder, self.stage, term, self.resolve)
@@ -114,6 +120,41 @@ class NestBuilder:
         opening, closing = self._open_and_close(start, total, first)
         tile = _surrounded((Allocate((total.buffer,), (*opening, *steps, *closing)),), around, start)
         return self._wrap(len(self.loops) - start, levels, tile, around)
+
+    def _wanted_tiles(self) -> list[Index]:
+        """Guards that skip a tile if nobody uses any of it."""
+        point = dict(zip(self.stage.definition.all_axes, map(self.resolve, self.stage.point), strict=True))
+        tile = [loop for loop in self.loops if self.kinds[loop] in TILE_KINDS]
+        guards = [most_over(each.substitute(point), tile) for each in self.stage.definition.needed_where]
+        # A shared stage under a skipped tile could leave its threads waiting at a barrier.
+        return guards if self.target.kind == "cpu" else []
+
+    def _scatter(self, axis: IterDomain) -> Block:
+        definition, builder = self.stage.definition, ValueBuilder()
+        assert definition.combiner is not None
+        (label, _), term = definition.value.args[0].args, definition.value.args[1]
+        stride = row_major_strides(definition.tensor.shape)[definition.axes.index(axis)]
+        place, is_outside = checked_index(
+            builder, self.buffers.add_value(builder, self.stage, label, self.resolve), axis.extent
+        )
+        offset = builder.apply("mul", place, builder.add(Literal(stride, "int64")))
+        old = builder.add(Load(self.buffer, self.index, (), (offset,)))
+        new = builder.combine(
+            definition.combiner, old, self.buffers.add_value(builder, self.stage, term, self.resolve)
+        )
+        value = builder.apply("at", offset, builder.apply("where", is_outside, old, new))
+        first = (Literal(identity(definition.combiner, self.buffer.dtype).value, self.buffer.dtype),)
+        start, every = (
+            next(i for i, loop in enumerate(self.loops) if loop.is_reduction),
+            IterDomain(axis.extent),
+        )
+        reset = For(
+            every,
+            LoopKind.SERIAL,
+            self._over(start, Store(self.buffer, self.index + Index.of(every) * stride, first)),
+        )
+        update = Store(self.buffer, self.index, builder.finish(value))
+        return self._wrap(0, self._levels(self.guards), (update,), {start: [(reset,).__add__]})
 
     def _add_up_blocks(self, block_at: int, around: Surroundings) -> None:
         """Each block is summed in the stage's own buffer, and then added to a total in float64."""

@@ -75,8 +75,9 @@ class Load:
 
 @dataclass(frozen=True, slots=True)
 class Apply:
-    """An operation of the expression language, or one of four more.
+    """An operation of the expression language, or one of five more.
 
+    `at(offset, value)` is `value`, and moves the store that it ends by `offset`.
     `check(value, failed, number)` is `value`, and reports an index error if `failed`.
     `prefetch(value, load)` is `value`, and asks for the cache line of the load, which is not made.
     `blend(new, old)` is `new` in the active lanes of a vector and `old` in the others.

@@ -27,7 +27,9 @@ class RecordedContext(TuneContext):
         self, space: RecordedSpace, mutators: Sequence[Mutator] | None = None, seed: int = 0
     ) -> None:
         self.table = _table_of(space)
-        super().__init__(space.dag, space.target, rules=[], mutators=mutators, postprocs=[], seed=seed)
+        super().__init__(
+            space.dag, space.target, rules=[], mutators=mutators, postprocs=[], rewrites=[], seed=seed
+        )
 
     def fork(self, seed: int) -> RecordedContext:
         return RecordedContext(self.table.space, self._given["mutators"], seed)

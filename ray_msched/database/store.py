@@ -224,6 +224,11 @@ class Database:
     def workloads(self) -> list[ComputeDAG]:
         return [self.workload(each) for each in self._column("SELECT hash FROM workloads ORDER BY rowid")]
 
+    def tolerances(self) -> list[float]:
+        """Those that its workloads have."""
+        query = "SELECT DISTINCT json_extract(dag, '$.structure.tolerance') AS t FROM workloads WHERE t > 0"
+        return self._column(query)
+
     def targets(self, dag: ComputeDAG | str | None = None) -> list[Target]:
         """The devices on which `dag` has records; without it, on which any workload has."""
         query = """SELECT target FROM targets

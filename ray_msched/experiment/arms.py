@@ -112,7 +112,10 @@ def _grid(source: Source, table: Mapping[str, Any], label: str | None, common: O
 def _with_one_start(arms: list[Arm]) -> list[Arm]:
     """The same first trial for all, or none: the default schedule belongs to the default space."""
     pretrained = all(arm.options.pretrained for arm in arms)
-    is_one_space = all(searches_default_space(arm.options) for arm in arms)
+    is_one_space = all(
+        searches_default_space(arm.options) and arm.settings["rewrites"] == arms[0].settings["rewrites"]
+        for arm in arms
+    )
     return [
         replace(
             arm,

@@ -26,10 +26,10 @@ from ray_msched.target.resolve import check_target
 from ray_msched.tuning.options import OPTIONS, Options, require_positive, whole_number
 
 FORMAT = 1
-PARTS = ("space", "rules", "mutators", "postprocs", "builder", "runner")
+PARTS = ("space", "rewrites", "rules", "mutators", "postprocs", "builder", "runner")
 
 _KEYS = ("format", "name", "db", "workloads", "targets", "replay", "arms", *KEYS, "drivers", "files")
-_NOT_REPLAYED = ("space", "rules", "postprocs", "builder", "runner", "threads", "cache")
+_NOT_REPLAYED = ("space", "rewrites", "rules", "postprocs", "builder", "runner", "threads", "cache")
 
 
 @dataclass(frozen=True)

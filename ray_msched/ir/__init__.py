@@ -5,6 +5,8 @@ from ray_msched.ir.dag import ComputeDAG
 from ray_msched.ir.expr import Axis, Expr
 from ray_msched.ir.functions import (
     abs,
+    argmax,
+    argmin,
     cos,
     erf,
     exp,
@@ -23,6 +25,7 @@ from ray_msched.ir.functions import (
     where,
 )
 from ray_msched.ir.reshape import reshape
+from ray_msched.ir.scan import scan
 from ray_msched.ir.tensor import Tensor, compute, placeholder, reduce_axis
 
 __all__ = [
@@ -32,6 +35,8 @@ __all__ = [
     "Expr",
     "Tensor",
     "abs",
+    "argmax",
+    "argmin",
     "compute",
     "cos",
     "erf",
@@ -47,6 +52,7 @@ __all__ = [
     "reduce_axis",
     "reshape",
     "round",
+    "scan",
     "sin",
     "sqrt",
     "sum",

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ray_msched.errors import Error
 from ray_msched.ir.expr import Axis, Const, Expr, Read, Reduce, is_op, post_order
-from ray_msched.ir.tensor import Tensor
+from ray_msched.ir.tensor import Previous, Tensor
 
 
 class AccessAnalyzer:
@@ -21,7 +21,7 @@ class AccessAnalyzer:
         self._readers: dict[Tensor, list[Tensor]] = {tensor: [] for tensor in tensors}
         for tensor, nodes in self._nodes.items():
             for node in nodes:
-                if isinstance(node, Read):
+                if isinstance(node, Read) and not isinstance(node.tensor, Previous):
                     self._reads[tensor].setdefault(node.tensor, []).append(node)
             for producer in self._reads[tensor]:
                 self._readers[producer].append(tensor)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 from ray_msched.errors import Error
@@ -25,11 +27,20 @@ class ComputeDAG:
     `tensors` are the user's own, inputs and then producers first. `stages` are the same computation in the
     normal form that scheduling works on, and `results` are the stages that fill the outputs.
     `stage_of` maps each of the user's tensors to its stage, and each input to itself.
+
+    `tolerance` allows rewrites that are exact over the reals, and whose error on finite inputs stays within
+    that share of an output's largest magnitude.
     """
 
     def __init__(
-        self, inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor], name: str | None = None
+        self,
+        inputs: Tensor | Sequence[Tensor],
+        outputs: Tensor | Sequence[Tensor],
+        name: str | None = None,
+        *,
+        tolerance: float | None = None,
     ) -> None:
+        self.tolerance = checked_tolerance(tolerance)
         self.inputs = _tensor_tuple(inputs, "inputs")
         self.outputs = _tensor_tuple(outputs, "outputs")
         if not self.outputs:
@@ -57,23 +68,46 @@ class ComputeDAG:
     @cached_property
     def structural_hash(self) -> str:
         """Equal for computations that differ only in their names."""
-        structure, _ = serialize.encode(self.tensors, self.outputs)
+        structure, _ = self._encoded()
         return hashlib.sha256(json.dumps(structure, sort_keys=True).encode()).hexdigest()[:32]
 
+    def with_tolerance(self, tolerance: float | None) -> ComputeDAG:
+        if checked_tolerance(tolerance) == self.tolerance:
+            return self
+        other = copy.copy(self)
+        vars(other).pop("structural_hash", None)
+        other.tolerance = checked_tolerance(tolerance)
+        return other
+
     def as_json(self) -> dict[str, Any]:
+        structure, labels = self._encoded()
+        return {
+            "version": serialize.version_of(structure),
+            "name": self.name,
+            "structure": structure,
+            "labels": labels,
+        }
+
+    def _encoded(self) -> tuple[dict[str, Any], list[list[str]]]:
         structure, labels = serialize.encode(self.tensors, self.outputs)
-        return {"version": serialize.VERSION, "name": self.name, "structure": structure, "labels": labels}
+        return structure | ({"tolerance": self.tolerance} if self.tolerance else {}), labels
+
+    def __copy__(self) -> ComputeDAG:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
 
     @classmethod
     def from_json(cls, obj: Any) -> ComputeDAG:
         """Rebuild what `as_json` gave, with every check that a new computation gets."""
         try:
-            if obj["version"] == serialize.VERSION:
-                return cls(*serialize.decode(obj["structure"], obj["labels"]), name=obj["name"])
+            if obj["version"] in range(1, serialize.VERSION + 1):
+                tensors = serialize.decode(obj["structure"], obj["labels"])
+                return cls(*tensors, name=obj["name"], tolerance=obj["structure"].get("tolerance"))
         except (Error, LookupError, TypeError, ValueError, OverflowError) as error:
             raise Error(f"this is not a stored ComputeDAG, or it is damaged: {error!r}.") from error
         raise Error(
-            f"this ComputeDAG is stored in format {obj['version']!r}, and this ray-msched reads format "
+            f"this ComputeDAG is stored in format {obj['version']!r}, and this ray-msched reads up to format "
             f"{serialize.VERSION}. Upgrade ray-msched."
         )
 
@@ -90,6 +124,15 @@ class ComputeDAG:
             else f"{tensor.name}[{', '.join(axis.name for axis in tensor.axes) or '()'}] = {tensor.body}"
             for tensor in self.tensors
         )
+
+
+def checked_tolerance(tolerance: Any) -> float | None:
+    """None for zero too."""
+    if tolerance is not None and (
+        isinstance(tolerance, bool) or not isinstance(tolerance, Real) or not 0 <= float(tolerance) < 1
+    ):
+        raise Error(f"a tolerance is a share of the largest output, such as 1e-4, not {tolerance!r}.")
+    return float(tolerance) if tolerance else None
 
 
 def _tensor_tuple(given: Any, role: str) -> tuple[Tensor, ...]:
@@ -125,5 +168,6 @@ def _producers_first(inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...]) ->
         else:
             seen.add(producer)
             check_stage_count(len(seen) - len(inputs))
-            stack.append((producer, (read.tensor for read in reads(producer.body))))
+            sources = [read.tensor for read in reads(producer.body) if read.tensor is not producer.previous]
+            stack.append((producer, iter(sources)))
     return tuple(order)

@@ -13,9 +13,10 @@ class IterDomain:
     `rfactor_product` marks the domains of a transform that defines a tensor's logical shape (a reshape or
     an rfactor), as opposed to one that only changes its loops. It is never inherited.
     `is_broadcast` marks an axis of one element that selects nothing, so that a reshape may drop it.
+    `is_ordered` marks a scan's axis, and the loops made from it, whose iterations must run in order.
     """
 
-    __slots__ = ("extent", "is_broadcast", "is_reduction", "name", "rfactor_product")
+    __slots__ = ("extent", "is_broadcast", "is_ordered", "is_reduction", "name", "rfactor_product")
 
     def __init__(
         self,
@@ -24,7 +25,9 @@ class IterDomain:
         is_reduction: bool = False,
         is_broadcast: bool = False,
         rfactor_product: bool = False,
+        is_ordered: bool = False,
     ) -> None:
+        self.is_ordered = is_ordered
         self.extent = extent
         self.name = name
         self.is_reduction = is_reduction
@@ -63,8 +66,12 @@ def split(whole: IterDomain, factor: int, *, inside: bool = True, rfactor_produc
         whole.rfactor_product = True
     return Split(
         whole,
-        IterDomain(outer, whole.name + "0", whole.is_reduction, whole.is_broadcast, rfactor_product),
-        IterDomain(inner, whole.name + "1", whole.is_reduction, whole.is_broadcast, rfactor_product),
+        IterDomain(
+            outer, whole.name + "0", whole.is_reduction, whole.is_broadcast, rfactor_product, whole.is_ordered
+        ),
+        IterDomain(
+            inner, whole.name + "1", whole.is_reduction, whole.is_broadcast, rfactor_product, whole.is_ordered
+        ),
     )
 
 
@@ -83,5 +90,6 @@ def merge(outer: IterDomain, inner: IterDomain, *, rfactor_product: bool = False
         outer.is_reduction,
         outer.is_broadcast and inner.is_broadcast,
         rfactor_product,
+        outer.is_ordered or inner.is_ordered,
     )
     return Merge(whole, outer, inner)

@@ -13,6 +13,15 @@ if TYPE_CHECKING:
     from ray_msched.ir.tensor import Tensor
 
 
+POSITIONS = ("argmax", "argmin")
+
+# Operations that only rewrites make, with their numbers of operands:
+# `dot16(a, b)` takes two int32 as pairs of int16, and gives the sum of the two products;
+# `picks(label, axis)` is `label == axis`, and marks its reduction as a scatter;
+# `needed(test, value)` is `value` where the test holds, and anything elsewhere.
+INTERNAL = {"dot16": 2, "picks": 2, "needed": 2}
+
+
 def _operator(op: str, reflected: bool = False) -> Callable[..., Expr]:
     def build(*operands: Any) -> Expr:
         from ray_msched.ir.promotion import apply  # which builds this module's nodes
@@ -145,12 +154,13 @@ class Op(Expr):
 
 
 class Reduce(Expr):
-    """The sum, max or min of `source` over `axes`."""
+    """The sum, max, min, argmax or argmin of `source` over `axes`."""
 
     __slots__ = ("axes", "op")
 
     def __init__(self, op: str, source: Expr, axes: Sequence[Axis]) -> None:
-        self.op, self.dtype, self.args, self.axes = op, source.dtype, (source,), tuple(axes)
+        self.op, self.args, self.axes = op, (source,), tuple(axes)
+        self.dtype = "int64" if op in POSITIONS else source.dtype
 
     @property
     def source(self) -> Expr:
@@ -189,12 +199,15 @@ def rebuilt(node: Expr, args: Sequence[Expr]) -> Expr:
 
 def substitute(expr: Expr, values: Mapping[IterDomain, Expr]) -> Expr:
     """Put expressions in the place of free axes."""
+    return transformed(expr, lambda node: values.get(node.domain) if isinstance(node, Axis) else None)
+
+
+def transformed(expr: Expr, change: Callable[[Expr], Expr | None]) -> Expr:
+    """`change` gets each node, with its children already changed, and gives another or None."""
     done: dict[Expr, Expr] = {}
     for node in post_order(expr):
-        if isinstance(node, Axis):
-            done[node] = values.get(node.domain, node)
-        else:
-            done[node] = rebuilt(node, [done[arg] for arg in node.args])
+        own = rebuilt(node, [done[arg] for arg in node.args])
+        done[node] = own if (result := change(own)) is None else result
     return done[expr]
 
 

@@ -24,6 +24,8 @@ def flop_count(tensor: Tensor) -> int:
             total = 0
         elif isinstance(node, Reduce):
             total = prod(axis.extent for axis in node.axes) * (1 + args[0])
+        elif is_op(node, "dot16"):
+            total = sum(args) + 3
         elif is_op(node, "where"):
             total = args[0] + max(args[1:])
         else:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ray_msched.errors import Error
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.expr import Axis, Expr, Reduce, substitute
+from ray_msched.ir.expr import POSITIONS, Axis, Expr, Reduce, substitute
 from ray_msched.ir.limits import check_depth, check_size
 from ray_msched.ir.promotion import apply, as_expr
 from ray_msched.ir.walk import depths
@@ -94,10 +94,22 @@ def min(source: Any, axis: Axis | Sequence[Axis]) -> Expr:
     return _reduce("min", source, axis)
 
 
+def argmax(source: Any, axis: Axis) -> Expr:
+    """The first position of the greatest value along one axis, or of a NaN, as int64."""
+    return _reduce("argmax", source, axis)
+
+
+def argmin(source: Any, axis: Axis) -> Expr:
+    """The first position of the least value along one axis, or of a NaN, as int64."""
+    return _reduce("argmin", source, axis)
+
+
 def check_reduction(op: str, axes: Sequence[Any]) -> None:
+    if op in POSITIONS and len(axes) != 1:
+        raise Error(f"ms.{op} takes one axis, not {len(axes)}. Reshape the tensor, or reduce twice.")
     for axis in axes:
         if not isinstance(axis, Axis) or not axis.domain.is_reduction:
-            pairwise = "" if op == "sum" else f" For the {op} of two values, use ms.{op}imum."
+            pairwise = "" if op not in ("max", "min") else f" For the {op} of two values, use ms.{op}imum."
             raise Error(f"ms.{op} cannot reduce over {axis!r}. Make its axes with ms.reduce_axis.{pairwise}")
         if op != "sum" and axis.extent == 0:
             raise Error(

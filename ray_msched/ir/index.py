@@ -65,8 +65,12 @@ class Piecewise(NamedTuple):
         return max(spans(self.pieces, *self.operand.bounds()), key=lambda span: span[2] - span[1])
 
     def __repr__(self) -> str:
-        piece, first, last = self.interior
-        return f"edged({self.operand * piece.slope + piece.offset}, {piece.at(first)}..{piece.at(last)})"
+        values = [self.operand * piece.slope + piece.offset for piece in self.pieces]
+        tests = (
+            f"{value} if {self.operand} < {piece.start} else "
+            for value, piece in zip(values, self.pieces[1:], strict=False)
+        )
+        return f"({''.join(tests)}{values[-1]})"
 
 
 Atom = IterDomain | Division | Piecewise

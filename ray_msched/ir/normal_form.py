@@ -13,7 +13,19 @@ from math import inf
 from ray_msched.ir.bounds import check_bounds, find_overrun
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.dtypes import HALF_FLOATS, integer_range, is_float, round_scalar
-from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, Reduce, is_op, post_order, rebuilt, substitute
+from ray_msched.ir.expr import (
+    POSITIONS,
+    Axis,
+    Const,
+    Expr,
+    Op,
+    Read,
+    Reduce,
+    is_op,
+    post_order,
+    rebuilt,
+    substitute,
+)
 from ray_msched.ir.limits import check_size, check_stage_count
 from ray_msched.ir.products import in_float32, multiplied_out
 from ray_msched.ir.promotion import cast
@@ -83,11 +95,19 @@ class _Rewriter:
         body = self.body
         if 0 in self.tensor.shape:
             body = identity("sum", body.dtype)
-        elif isinstance(body, Reduce) and body.dtype not in HALF_FLOATS and not _is_empty(body):
+        elif isinstance(body, Reduce) and self._stays_on_top(body):
             body = body.with_args([run(self.rewrite(body.source, None))])
         else:
             body = run(self.rewrite(body, None))
-        return self.add_stage(self.tensor.name, self.tensor.axes, body)
+        stage = self.add_stage(self.tensor.name, self.tensor.axes, body)
+        if (previous := self.tensor.previous) and 0 not in stage.shape:
+            stage.previous, stage.axes[previous.axis].domain.is_ordered = previous, True
+        return stage
+
+    def _stays_on_top(self, body: Reduce) -> bool:
+        return not (
+            body.dtype in HALF_FLOATS or _is_empty(body) or body.op in POSITIONS or self.tensor.previous
+        )
 
     def rewrite(self, node: Expr, guard: Expr | None) -> Recursion[Expr]:
         """`guard` is the conjunction of the `where` conditions around the node."""
@@ -107,9 +127,9 @@ class _Rewriter:
                 inner = test if guard is None else Op("where", [guard, test, Const(False, "bool")], "bool")
             args.append((yield self.rewrite(arg, inner)))
         if isinstance(node, Reduce):
-            result = self.hoist(node, args[0], guard)
+            result = (self.position if node.op in POSITIONS else self.hoist)(node, args[0], guard)
         elif isinstance(node, Read):
-            result = Read(self.stage_of[node.tensor], args)
+            result = Read(self.stage_of.get(node.tensor, node.tensor), args)
         else:
             result = multiplied_out(rebuilt(node, args))
         self.done[key] = result, guard  # keeps the guard, and so its id, alive
@@ -124,6 +144,24 @@ class _Rewriter:
         axes = [axis for axis in self.axes if axis in used]
         stage = self.add_stage(f"{self.tensor.name}_{node.op}", axes, node.with_args([source]))
         return cast(Read(stage, axes), node.dtype)
+
+    def position(self, node: Reduce, source: Expr, guard: Expr | None) -> Expr:
+        """The extreme, and then the first place that has it.
+
+        Values computed twice might round differently, so they go into a reduction of one step: none is
+        inlined.
+        """
+        op, (axis,) = node.op.removeprefix("arg"), node.axes
+        is_stored = isinstance(source, Read) and (
+            source.tensor.body is None or isinstance(source.tensor.body, Reduce)
+        )
+        if guard is not None or not is_stored:
+            source = self.hoist(Reduce(op, source, [Axis(IterDomain(1, "once", True))]), source, guard)
+        extreme = self.hoist(Reduce(op, source, [axis]), source, None)
+        narrow = "int32" if axis.extent < 2**31 else "int64"
+        is_there = (source == extreme) | (source != source) if is_float(source.dtype) else source == extreme
+        places = Op("where", [is_there, cast(axis, narrow), Const(axis.extent - 1, narrow)], narrow)
+        return cast(self.hoist(Reduce("min", places, [axis]), places, None), "int64")
 
     def add_stage(self, name: str, axes: Sequence[Axis], body: Expr) -> Tensor:
         spatial = {axis.domain: Axis(IterDomain(axis.extent, axis.name)) for axis in axes}

@@ -9,21 +9,24 @@ from collections.abc import Sequence
 from typing import Any
 
 from ray_msched.errors import Error
+from ray_msched.ir.affine import as_index
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.dtypes import dtype_name, is_float, round_scalar
-from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, Reduce, post_order
+from ray_msched.ir.expr import INTERNAL, POSITIONS, Axis, Const, Expr, Op, Read, Reduce, post_order
 from ray_msched.ir.functions import check_reduction
+from ray_msched.ir.index import Index
 from ray_msched.ir.promotion import BINARY, UNARY, apply
-from ray_msched.ir.tensor import Tensor, as_shape, define, label, placeholder
-from ray_msched.ir.walk import depths
+from ray_msched.ir.tensor import Previous, Tensor, as_shape, define, label, placeholder
+from ray_msched.ir.walk import depths, reads
 
-VERSION = 1
-_ARITY = dict.fromkeys((*UNARY, "cast"), 1) | dict.fromkeys(BINARY, 2) | {"where": 3}
+VERSION = 2  # adds scans, argmax, argmin and tolerances. What has none of them is still written as 1.
+_ARITY = dict.fromkeys((*UNARY, "cast"), 1) | dict.fromkeys(BINARY, 2) | {"where": 3} | INTERNAL
 
 
 def encode(tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[dict[str, Any], list[list[str]]]:
     """The structure, and for each tensor its name followed by those of its axes."""
     number = {tensor: n for n, tensor in enumerate(tensors)}
+    number |= {tensor.previous: n for n, tensor in enumerate(tensors) if tensor.previous}
     entries: list[dict[str, Any]] = []
     labels = []
     for tensor in tensors:
@@ -36,8 +39,15 @@ def encode(tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[dict[s
         position = {node: n for n, node in enumerate(dict.fromkeys([*tensor.axes, *bound, *nodes]))}
         rows = [_encode_node(node, position, number) for node in position]
         entries.append({"rank": tensor.ndim, "nodes": rows, "body": position[tensor.body]})
+        entries[-1] |= {"scan": [tensor.previous.axis, tensor.dtype]} if tensor.previous else {}
         labels.append([tensor.name, *(node.name for node in position if isinstance(node, Axis))])
     return {"tensors": entries, "outputs": [number[output] for output in outputs]}, labels
+
+
+def version_of(structure: dict[str, Any]) -> int:
+    kinds = {row[0] for entry in structure["tensors"] for row in entry.get("nodes", ())}
+    is_new = "tolerance" in structure or any("scan" in entry for entry in structure["tensors"])
+    return VERSION if is_new or not kinds.isdisjoint((*INTERNAL, *POSITIONS)) else 1
 
 
 def _encode_node(node: Expr, position: dict[Expr, int], number: dict[Tensor, int]) -> list[Any]:
@@ -68,6 +78,13 @@ def decode(structure: Any, labels: Any) -> tuple[list[Tensor], list[Tensor]]:
 def _decode_tensor(entry: Any, name: str, axis_names: list[str], tensors: list[Tensor]) -> Tensor:
     nodes: list[Expr] = []
     axes: list[Axis] = []
+    previous = None
+    if "scan" in entry:
+        shape = as_shape([extent for _, extent in entry["nodes"][: entry["rank"]]])
+        previous = Previous(
+            name, shape, dtype_name(entry["scan"][1]), *_pick(range(len(shape)), entry["scan"][:1])
+        )
+        tensors = [*tensors, previous]
     for row in entry["nodes"]:
         if row[0] == "axis":
             (extent,) = as_shape([row[1]])
@@ -82,7 +99,14 @@ def _decode_tensor(entry: Any, name: str, axis_names: list[str], tensors: list[T
     for node, depth in depths(body).items():
         if isinstance(node, Reduce) and any(bound_at.setdefault(axis, depth) != depth for axis in node.axes):
             raise Error("two different reductions bind one axis")
-    return define(name, _pick(axes, range(entry["rank"])), body)
+    for read in (read for read in reads(body) if previous and read.tensor is previous):
+        assert previous is not None
+        if (
+            as_index(read.args[previous.axis]) != Index.of(axes[previous.axis].domain) - 1
+            or body.dtype != previous.dtype
+        ):
+            raise Error("a scan reads itself elsewhere than one step back")
+    return define(name, _pick(axes, range(entry["rank"])), body, previous)
 
 
 def _decode_node(row: Any, nodes: list[Expr], tensors: list[Tensor]) -> Expr:
@@ -93,12 +117,12 @@ def _decode_node(row: Any, nodes: list[Expr], tensors: list[Tensor]) -> Expr:
     args = _pick(nodes, second)
     if kind == "read":
         return _pick(tensors, [first])[0][args]
-    if kind in ("sum", "max", "min") and args:
+    if kind in ("sum", "max", "min", *POSITIONS) and args:
         check_reduction(kind, args)
         return Reduce(kind, _pick(nodes, [first])[0], args)
     if len(args) != _ARITY[kind]:
         raise Error(f"{kind} has {len(args)} operands")
-    if kind == "cast":
+    if kind == "cast" or kind in INTERNAL:
         return Op(kind, args, dtype_name(first))
     node = apply(kind, *args)
     if node.dtype != first:

@@ -14,13 +14,16 @@ from ray_msched.ir.dtypes import dtype_name, is_integer
 from ray_msched.ir.expr import Axis, Expr, Read
 from ray_msched.ir.limits import check_depth, check_size
 from ray_msched.ir.promotion import as_expr, cast
-from ray_msched.ir.walk import deduplicate, depths, free_domains
+from ray_msched.ir.walk import deduplicate, depths, free_domains, reads
 
 
 class Tensor:
-    """Made by `placeholder`, `compute` or `reshape`. Hashed by identity; its name is only a label."""
+    """Made by `placeholder`, `compute` or `reshape`. Hashed by identity; its name is only a label.
 
-    __slots__ = ("axes", "body", "constant", "dtype", "name", "shape")
+    A scan's body reads the scan's own earlier elements through `previous`, a `Previous` of the same shape.
+    """
+
+    __slots__ = ("axes", "body", "constant", "dtype", "name", "previous", "shape")
 
     def __init__(
         self,
@@ -30,7 +33,9 @@ class Tensor:
         axes: Sequence[Axis] = (),
         body: Expr | None = None,
         constant: bool = False,
+        previous: Previous | None = None,
     ) -> None:
+        self.previous = previous
         self.name = name
         self.shape = tuple(shape)
         self.dtype = dtype
@@ -76,6 +81,16 @@ class Tensor:
         return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
 
 
+class Previous(Tensor):
+    """Stands for a scan inside its own body, one step back along `axis`. So the graph has no cycle."""
+
+    __slots__ = ("axis",)
+
+    def __init__(self, name: str, shape: Sequence[int], dtype: str, axis: int) -> None:
+        super().__init__(f"{name}_previous", shape, dtype)
+        self.axis = axis
+
+
 def placeholder(
     shape: int | Sequence[int], dtype: Any = "float32", name: str | None = None, *, constant: bool = False
 ) -> Tensor:
@@ -96,12 +111,12 @@ def compute(shape: int | Sequence[int], function: Callable[..., Any], name: str 
     """The tensor whose element at `(i, j, ...)` is `function(i, j, ...)`."""
     name, extents = label(name, "compute"), as_shape(shape)
     check_size(name, extents, "int8")
-    names = _axis_names(name, function, len(extents))
+    names = axis_names(name, function, len(extents))
     axes = [Axis(IterDomain(extent, axis)) for extent, axis in zip(extents, names, strict=True)]
     return define(name, axes, as_expr(function(*axes)))
 
 
-def define(name: str, axes: Sequence[Axis], body: Expr) -> Tensor:
+def define(name: str, axes: Sequence[Axis], body: Expr, previous: Previous | None = None) -> Tensor:
     """A computed tensor, checked."""
     shape = tuple(axis.extent for axis in axes)
     check_size(name, shape, body.dtype)
@@ -114,7 +129,9 @@ def define(name: str, axes: Sequence[Axis], body: Expr) -> Tensor:
             else "It belongs to another compute: read that tensor instead."
         )
         raise Error(f"{name} depends on the axis {domain.name}, which is not one of its own. {fix}")
-    return Tensor(name, shape, body.dtype, axes, deduplicate(body))
+    if any(isinstance(read.tensor, Previous) and read.tensor is not previous for read in reads(body)):
+        raise Error(f"{name} reads a scan's `previous` outside that scan's step. Write it within the step.")
+    return Tensor(name, shape, body.dtype, axes, deduplicate(body), previous=previous)
 
 
 def label(name: Any, default: str) -> str:
@@ -135,7 +152,7 @@ def as_shape(shape: Any, least: int = 0) -> tuple[int, ...]:
     return tuple(map(int, extents))
 
 
-def _axis_names(name: str, function: Callable[..., Any], rank: int) -> list[str]:
+def axis_names(name: str, function: Callable[..., Any], rank: int) -> list[str]:
     if not callable(function):
         raise Error(
             f"{name} needs a function of its position, such as lambda i, j: A[i, j], not {function!r}."

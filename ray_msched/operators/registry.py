@@ -72,10 +72,13 @@ def workload(spec: str) -> ComputeDAG:
     if not isinstance(spec, str):
         raise Error(f"a workload is named by a string such as 'matmul:m=64,n=64,k=64', not by {spec!r}.")
     if match := FILE_SPEC.fullmatch(spec.strip()):
-        dag = workload_from_file(match["path"], match["function"], _pairs(match["arguments"] or ""))
+        arguments = _pairs(match["arguments"] or "")
+        dag = workload_from_file(match["path"], match["function"], arguments)
     else:
         name, parameters = parse_spec(spec)
         dag = OPERATORS[name](**parameters)
+        if text := _pairs(spec.partition(":")[2]).get("tolerance"):
+            dag = dag.with_tolerance(_value("tolerance", text, 0.0))
     dag.name = spec.strip()
     return dag
 
@@ -91,6 +94,8 @@ def parse_spec(spec: str) -> tuple[str, dict[str, Any]]:
         )
     parameters = _defaults(name)
     for key, text in (_pairs(preset) | _pairs(arguments)).items():
+        if key == "tolerance":  # any workload's, and no operator's
+            continue
         if key not in parameters:
             raise Error(
                 f"{name} has no parameter {key!r}.{_suggestion(key, parameters)} "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import re
 import runpy
 import sys
@@ -32,13 +33,16 @@ def workload_from_file(file: str, function: str | None, arguments: dict[str, str
         close = get_close_matches(function, [name for name in names if callable(names[name])], n=1)
         fix = f"Did you mean {close[0]}?" if close else "Name one that returns a ComputeDAG."
         raise Error(f"{file} has no function {function!r}. {fix}")
+    values = {key: _literal(text) for key, text in arguments.items()}
+    is_its_own = "tolerance" in inspect.signature(names[function]).parameters
+    tolerance = None if is_its_own else values.pop("tolerance", None)
     with _running(path):
-        dag = names[function](**{key: _literal(text) for key, text in arguments.items()})
+        dag = names[function](**values)
     if not isinstance(dag, ComputeDAG):
         raise Error(
             f"{file}:{function} returned a {type(dag).__name__}. Return ms.ComputeDAG(inputs, outputs)."
         )
-    return dag
+    return dag if tolerance is None else dag.with_tolerance(tolerance)
 
 
 @contextmanager

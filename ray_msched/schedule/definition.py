@@ -17,7 +17,7 @@ from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, Reduce, is_op, post_order
 from ray_msched.ir.index import Index
 from ray_msched.ir.normal_form import identity
-from ray_msched.ir.tensor import Tensor
+from ray_msched.ir.tensor import Previous, Tensor
 
 T = TypeVar("T")
 # Given a node and its rewritten children: the node to stand in its place, or None.
@@ -95,7 +95,7 @@ class Definition:
     def guarded_term(self) -> tuple[tuple[Index, ...], Expr]:
         """The value as `(conditions, term)`: a reduction may skip its step unless every index is >= 0."""
         conditions: tuple[Index, ...] = ()
-        term = self.value
+        term = self.value.args[1] if is_op(self.value, "needed") else self.value
         while self.combiner and isinstance(term, Op) and term.op == "where":
             test, picked, otherwise = term.args
             found = as_conditions(test, self.affine.get)
@@ -104,6 +104,37 @@ class Definition:
                 break
             conditions, term = conditions + found, picked
         return conditions, term
+
+    @cached_property
+    def needed_where(self) -> tuple[Index, ...]:
+        """Unless every index is >= 0, nobody uses the element."""
+        return (
+            (as_conditions(self.value.args[0], self.affine.get) or ()) if is_op(self.value, "needed") else ()
+        )
+
+    @cached_property
+    def scattered_axis(self) -> IterDomain | None:
+        """The axis along which data picks each term's place. It has no loop."""
+        if self.combiner and is_op(self.value, "where") and is_op(test := self.value.args[0], "picks"):
+            return test.args[1].domain if isinstance(test.args[1], Axis) else None
+        return None
+
+    @cached_property
+    def is_sequential(self) -> bool:
+        """It is a scatter, a scan or a part of a scan's step, and so must keep its buffer and its order."""
+        return bool(self.scattered_axis or self.tensor.previous) or any(
+            isinstance(each, Previous) for each in self.sources
+        )
+
+    @cached_property
+    def coupled_axes(self) -> set[IterDomain]:
+        """A scan's axes along which an element reads others than its own last value."""
+        own = zip(*(read.indices for read in self.reads if read.tensor is self.tensor.previous), strict=True)
+        return {
+            axis
+            for axis, column in zip(self.axes, own, strict=False)
+            if not axis.is_ordered and set(column) != {Index.of(axis)}
+        }
 
     @cached_property
     def index_sources(self) -> set[Tensor]:
@@ -121,12 +152,21 @@ class Definition:
         for node in self.nodes:
             if isinstance(node, Read) or dtypes.is_float(node.dtype) or not on_data.isdisjoint(node.args):
                 on_data.add(node)
-        return tuple(node for node in self.nodes if isinstance(node, Op) and node in on_data)
+        return tuple(
+            node for node in self.nodes if isinstance(node, Op) and node in on_data and node.op != "needed"
+        )
 
     @cached_property
     def widest_item(self) -> int:
         """Bytes in the widest type that it works in, which sets how many lanes a vector has."""
         used = {self.tensor.dtype, *(op.dtype for op in self.operations), *(t.dtype for t in self.sources)}
+        if self.index_sources or self.scattered_axis:  # an index from data is mostly one for all the lanes
+            inside, values = {self.value}, set()
+            for node in reversed(self.nodes):
+                if node in inside:
+                    values.add(node.dtype if node not in self.affine else "int8")
+                    inside.update(() if isinstance(node, Read) or is_op(node, "picks") else node.args)
+            used = values
         return max(4 if dtype in ("float16", "bfloat16") else dtypes.itemsize(dtype) for dtype in used)
 
     def elementwise_positions(self, source: Tensor) -> tuple[int | None, ...] | None:

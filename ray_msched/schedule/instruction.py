@@ -16,6 +16,7 @@ from ray_msched.schedule.primitives import (
     queries,
     reductions,
     storage,
+    variants,
     windows,
     zeros,
 )
@@ -70,6 +71,7 @@ _NONE = type(None)
 _TILE = {"n": int, "max_innermost_factor": (int, _NONE)}
 
 KINDS: dict[str, Kind] = {
+    "use_variant": Kind(variants.use_variant, (), {"name": str, "of": str, "dag": str}),
     "get_stage": Kind(queries.get_stage, (), {"stage": int}, StageRef),
     "get_loops": Kind(queries.get_loops, (StageRef,), {}, LoopRef, returns_list=True),
     "annotate": Kind(queries.annotate, (StageRef, (IntRef, int, str)), {"key": str}),

@@ -50,7 +50,7 @@ def _inequality(guard: Index) -> str:
 
 def summarise(state: State) -> list[object]:
     """What shapes the generated code, leaving out loops of one iteration."""
-    summary: list[object] = []
+    summary: list[object] = [state.variant] if state.variant else []
     guests, numbers = state.attach_map, {stage: number for number, stage in enumerate(state.created)}
 
     def add(loop: IterDomain) -> None:

@@ -42,6 +42,10 @@ def region_read(state: State, stage: Stage, loop: IterDomain) -> Box:
                 )
                 united[dim] = _unite(united[dim] or span, span, shape[dim])
     found = [span or (ZERO, 0) for span in united]
+    found = [
+        (ZERO, axis.extent - 1) if axis.is_ordered else span
+        for axis, span in zip(stage.definition.axes, found, strict=True)
+    ]
     if not is_shared:
         found = list(map(_clip, found, shape))
     return Box(tuple(offset for offset, _ in found), tuple(width + 1 for _, width in found))

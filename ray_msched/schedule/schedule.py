@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any, overload
@@ -20,9 +21,10 @@ from ray_msched.schedule.instruction import (
     StageRef,
     check_arguments,
 )
+from ray_msched.schedule.primitives.variants import first_state, strict_hash
 from ray_msched.schedule.printing import format_loop_nest, summarise
 from ray_msched.schedule.sampling import Decision, Draw
-from ray_msched.schedule.state import Stage, State
+from ray_msched.schedule.state import Stage
 from ray_msched.schedule.trace import Trace, checked_decision, frozen
 
 Factors = Sequence[int] | None
@@ -37,7 +39,7 @@ class Schedule:
 
     def __init__(self, dag: ComputeDAG, seed: int | Random = 0) -> None:
         self.dag = dag
-        self.state = State(dag)
+        self.state = first_state(dag)
         self._rng = seed if isinstance(seed, Random) else Random(seed)
         self._instructions: list[Instruction] = []
         self._decisions: dict[int, Decision] = {}
@@ -75,6 +77,11 @@ class Schedule:
     def get(self, ref: Ref) -> Any:
         """What a handle stands for now, to inspect. This records nothing."""
         return self._resolve((ref,))[0]
+
+    def use_variant(self, variant: ComputeDAG, name: str) -> None:
+        """Schedule a rewrite of the DAG in its place, as the first step. The caller vouches for it."""
+        text = json.dumps(variant.as_json(), separators=(",", ":"))
+        self._step("use_variant", (), {"name": name, "of": strict_hash(self.dag), "dag": text})
 
     def get_stage(self, stage: Tensor | str | Stage | int) -> StageRef:
         """The stage that computes a tensor or has a name. The trace keeps its number, never the name."""
@@ -238,11 +245,13 @@ class Schedule:
         if isinstance(source, int):
             return source
         sources = self._stage(stage).definition.sources
-        return _position_of(self.dag, source, sources, [tensor.name for tensor in sources])
+        return _position_of(self.state.dag, source, sources, [tensor.name for tensor in sources])
 
     def _find(self, wanted: Tensor | str) -> Stage:
         stages = self.state.stages
-        return stages[_position_of(self.dag, wanted, [s.tensor for s in stages], [s.name for s in stages])]
+        return stages[
+            _position_of(self.state.dag, wanted, [s.tensor for s in stages], [s.name for s in stages])
+        ]
 
     def _stage(self, ref: StageRef) -> Stage:
         check_arguments("get_loops", (ref,), {})
@@ -287,6 +296,8 @@ class Schedule:
     def _run(self, step: Instruction, decision: Any, repair: bool) -> Any:
         """Carry out a step and, unless it is refused, record it."""
         kind, arguments = KINDS[step.kind], self._resolve(step.inputs)
+        if step.kind == "use_variant" and self._instructions:
+            raise IllegalStep("use_variant replaces every stage, so it must be a schedule's first step.")
         if kind.samples:
             draw = Draw(self._rng, decision, repair)
             result, self._decisions[len(self._instructions)] = kind.run(

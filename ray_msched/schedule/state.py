@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 from ray_msched.errors import IllegalStep
 from ray_msched.ir.dag import ComputeDAG
 from ray_msched.ir.domain import IterDomain, Merge, Split
-from ray_msched.ir.index import Atom, Division, Index
+from ray_msched.ir.index import ZERO, Atom, Division, Index
 from ray_msched.ir.tensor import Tensor
 from ray_msched.schedule.attach_map import AttachMap
 from ray_msched.schedule.definition import Definition
@@ -83,6 +83,7 @@ class Stage:
         "is_inlined",
         "is_transformed",
         "loops",
+        "mixes_elements",
         "name",
         "point",
         "scope",
@@ -94,6 +95,9 @@ class Stage:
         self.definition = definition
         self.loops = list(definition.all_axes)
         self.point = definition.axis_indices
+        if scattered := definition.scattered_axis:
+            self.loops.remove(scattered)
+            self.point = tuple(index.substitute({scattered: ZERO}) for index in self.point)
         self.guards: tuple[Index, ...] = ()
         self.storage: Box | LoopOrder | None = None
         self.scope = Scope.REGISTER
@@ -101,6 +105,7 @@ class Stage:
         self.annotations: dict[str, int | str] = {}
         self.is_inlined = False
         self.is_transformed = False
+        self.mixes_elements = False  # a scan whose step must be finished for all before any goes on
 
     @property
     def tensor(self) -> Tensor:
@@ -148,6 +153,8 @@ class State:
 
     def __init__(self, dag: ComputeDAG) -> None:
         self.dag = dag
+        self.variant: str | None = None
+        """The rewrites that made `dag` from the schedule's own, if any did."""
         self.stages: list[Stage] = []  # producers first
         self.created: list[Stage] = []  # only ever appended to, so that traces can number stages
         self.writers: dict[Tensor, Stage] = {}

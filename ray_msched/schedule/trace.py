@@ -56,6 +56,15 @@ class Trace:
         """For another process of the same run. Nothing packed is ever stored."""
         return pickle.dumps(self)
 
+    @property
+    def variant(self) -> str | None:
+        """The rewrites that it begins with."""
+        return (
+            self.instructions[0].attrs["name"]
+            if self.instructions[:1] and self.instructions[0].kind == "use_variant"
+            else None
+        )
+
     def without_decisions(self) -> Trace:
         return Trace(self.instructions)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cost_models import CostModel
@@ -27,8 +27,8 @@ class Task:
     """The inputs to check and time with; seeded random ones by default."""
     first: tuple[Schedule, ...] = ()
     """Schedules worth measuring before any search."""
-    find_first: Callable[[], Schedule] | None = None
-    """Gives one more. It is called only when the task starts, since it may take a search of its own."""
+    find_first: Callable[[], Sequence[Schedule]] | None = None
+    """Gives more of them. It is called only when the task starts, since it may take a search of its own."""
     transfers: bool = True
     """Whether a task with no records starts from those of similar workloads."""
     seed: int = 0

@@ -1,5 +1,7 @@
 """Search spaces: the rules that make them, the mutators that move in them, and their features."""
 
+from ray_msched.ir import rewrites
+from ray_msched.ir.rewrites import Rewrite
 from ray_msched.space.candidate import ArgInfo, MeasureCandidate, TensorInfo
 from ray_msched.space.context import TuneContext
 from ray_msched.space.features import PerStoreFeature
@@ -86,6 +88,7 @@ __all__ = [
     "PostOrderApply",
     "Postproc",
     "RandomComputeLocation",
+    "Rewrite",
     "RewriteCooperativeFetch",
     "RewriteLayout",
     "RewriteParallelVectorizeUnroll",
@@ -105,5 +108,6 @@ __all__ = [
     "VerifyGPUCode",
     "default_schedule",
     "defaults",
+    "rewrites",
     "survey",
 ]

@@ -12,6 +12,7 @@ from typing import Any
 
 from ray_msched.errors import Error, IllegalStep
 from ray_msched.ir.dag import ComputeDAG
+from ray_msched.ir.rewrites import Rewrite
 from ray_msched.schedule import Schedule, Trace
 from ray_msched.schedule.sampling import Decision
 from ray_msched.space.decisions import nearby_decisions
@@ -19,6 +20,7 @@ from ray_msched.space.generators import PostOrderApply, as_generator, has_change
 from ray_msched.space.parameters import Grid, Parameters, survey_grid
 from ray_msched.space.presets import defaults
 from ray_msched.space.protocols import Mutator, Postproc, ScheduleFunction, ScheduleRule, SpaceGenerator
+from ray_msched.space.variants import Variant, variants_of
 from ray_msched.target import Target, resolve_target
 
 _MOST_DRAWN = 32
@@ -41,6 +43,7 @@ class TuneContext:
         mutators: Sequence[Mutator] | None = None,
         postprocs: Sequence[Postproc] | None = None,
         seed: int = 0,
+        rewrites: Sequence[Rewrite] | None = None,
     ) -> None:
         if not isinstance(dag, ComputeDAG):
             raise Error(f"a TuneContext needs a ComputeDAG, not {dag!r}. For a name, pass ms.workload(name).")
@@ -55,12 +58,15 @@ class TuneContext:
             "rules": rules,
             "mutators": mutators,
             "postprocs": postprocs,
+            "rewrites": rewrites,
         }
         self._spaces: list[Trace] | None = None
         standard = defaults(self.target)
         self.rules: list[ScheduleRule] = self._adopt_all("rules", standard.rules)
         self.mutators: list[Mutator] = self._adopt_all("mutators", standard.mutators)
         self.postprocs: list[Postproc] = self._adopt_all("postprocs", standard.postprocs)
+        self.rewrites: list[Rewrite] = self._adopt_all("rewrites", standard.rewrites)
+        self._variants: list[Variant] | None = None
         self._weights = [_weight(mutator) for mutator in self.mutators]
         generator = PostOrderApply() if space is None else as_generator(space)
         self.space: SpaceGenerator = self.adopt(generator, "generate_design_space")
@@ -89,8 +95,14 @@ class TuneContext:
     def fork(self, seed: int) -> TuneContext:
         """The same space with a random state, and a tally, of its own."""
         forked = TuneContext(self.dag, self.target, seed=seed, **self._given)
-        forked._spaces = self._spaces
+        forked._spaces, forked._variants = self._spaces, self._variants
         return forked
+
+    def variants(self) -> list[Variant]:
+        """The workload as its rewrites leave it. One that missed its check has a `fault`."""
+        if self._variants is None:
+            self._variants = variants_of(self.dag, self.rewrites)
+        return self._variants
 
     def design_spaces(self) -> list[Trace]:
         if self._spaces is None:

@@ -15,6 +15,7 @@ from ray_msched.space.protocols import (
     SpaceGenerator,
     UsesContext,
 )
+from ray_msched.space.variants import ORIGINAL, Variant, promising
 
 # Forking copies a schedule, so a long DAG keeps fewer forks than `max_spaces`.
 _STAGES_IN_ALL_SPACES = 400
@@ -24,6 +25,7 @@ class PostOrderApply(UsesContext):
     """Applies the context's rules, one after another, to every stage from the outputs back.
 
     Forks multiply, so at most `max_spaces` are kept at each step: the first, and a random choice.
+    Each of the workload's promising variants has that many of its own.
     """
 
     context: GeneratorContext
@@ -32,7 +34,13 @@ class PostOrderApply(UsesContext):
         self.max_spaces = max_spaces
 
     def generate_design_space(self, dag: ComputeDAG) -> list[Schedule]:
+        variants = promising(self.context.variants()) if dag is self.context.dag else [Variant(ORIGINAL, dag)]
+        return [sch for variant in variants for sch in self._spaces_of(dag, variant)]
+
+    def _spaces_of(self, dag: ComputeDAG, variant: Variant) -> list[Schedule]:
         spaces = [Schedule(dag, self.context.rng)]
+        if variant.name != ORIGINAL:
+            spaces[0].use_variant(variant.dag, variant.name)
         for rule in self.context.rules:
             limit = max(1, min(self.max_spaces, _STAGES_IN_ALL_SPACES // max(1, len(spaces[0].state.stages))))
             # Each space has its own stages to visit, by the numbers that hold in all of its copies.

@@ -9,3 +9,4 @@ THREADS = "threads"  # marks the decision that shapes a GPU's block
 FETCH = "fetch"  # a shared stage that all the threads of a block are to fill
 TENSORIZE = "tensorize"
 SLIDE = "slide"  # a stage of a pipeline, to be given a sliding window if its place allows
+WIDEN = "widen"  # whether a narrow constant is packed in the type that the arithmetic takes

@@ -15,15 +15,17 @@ from ray_msched.errors import IllegalStep
 from ray_msched.ir.affine import as_conditions
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.edges import straightened
-from ray_msched.ir.expr import is_op
+from ray_msched.ir.expr import Const, Expr, is_op
 from ray_msched.ir.index import ZERO, Division, Index, flatten
 from ray_msched.ir.tensor import Tensor
 from ray_msched.schedule import LoopRef, Schedule, StageRef
+from ray_msched.schedule.definition import Definition
 from ray_msched.schedule.state import Stage, State
 from ray_msched.space import notes
 
 _EXTENT = attrgetter("extent")
 _MOST_STEPS_COUNTED = 1 << 16
+_LEAST_DENSITY = 0.01
 
 
 class Walk(NamedTuple):
@@ -49,7 +51,7 @@ class Pattern:
 
         self.write = walk(stage.tensor, definition.axis_indices[: len(definition.axes)])
         self.reads = [walk(*access) for access in definition.reads]
-        tests = (as_conditions(node.args[0]) for node in definition.nodes if is_op(node, "where"))
+        tests = (as_conditions(node.args[0]) for node in definition.nodes if is_op(node, "where", "needed"))
         self.conditions = [each.substitute(point) for test in tests for each in test or ()]
         if notes.SLIDE in stage.annotations:  # a window's rows must stay a loop of their own
             self.conditions += [each for each in point.values() if not each.domains.issubset(stage.loops)]
@@ -59,7 +61,7 @@ class Pattern:
         self.unit_loops = [loop for loop in stage.loops[taken:] if loop.extent == 1]
         self.spatial = [loop for loop in self.loops if not loop.is_reduction]
         self.reduction = [loop for loop in self.loops if loop.is_reduction]
-        self.is_marked = any(loop in state.kinds for loop in stage.loops)
+        self.is_marked = bool(definition.scattered_axis) or any(loop in state.kinds for loop in stage.loops)
 
     def is_reused_along(self, read: Walk) -> list[IterDomain]:
         """The spatial loops that read the same elements again."""
@@ -156,16 +158,43 @@ def is_minor(state: State, stage: Stage) -> bool:
 
 
 def share_where(conditions: Sequence[Index]) -> float:
-    """The share of steps at which every index is >= 0; 1 if they divide, or are too many to count."""
+    """The share of steps at which every index is >= 0; 1 if they divide. Many steps are sampled."""
     loops = list({loop for condition in conditions for loop in condition.domains})
     divides = any(not isinstance(atom, IterDomain) for condition in conditions for atom in condition.terms)
-    if not loops or divides or volume(loops) > _MOST_STEPS_COUNTED:
+    if not loops or divides:
         return 1.0
-    steps: dict[object, np.ndarray] = dict(zip(loops, np.indices(list(map(_EXTENT, loops))), strict=True))
+    extents = list(map(_EXTENT, loops))
+    if volume(loops) > _MOST_STEPS_COUNTED:
+        points = np.random.default_rng(0).integers(
+            0, np.sort(extents)[:, None], (len(loops), _MOST_STEPS_COUNTED)
+        )
+        loops.sort(key=lambda loop: (loop.extent, loop.name))
+    else:
+        points = np.indices(extents)
+    steps: dict[object, np.ndarray] = dict(zip(loops, points, strict=True))
     holds = np.ones(steps[loops[0]].shape, bool)
     for condition in conditions:
         holds &= sum(scale * steps[loop] for loop, scale in condition.terms.items()) >= -condition.constant
     return float(holds.mean())
+
+
+def density_of(definition: Definition) -> float:
+    """The share of its steps that are not skipped."""
+    conditions = definition.guarded_term[0] + definition.needed_where
+    periods = {atom for c in conditions for atom in c.terms if isinstance(atom, Division) and atom.remainder}
+    places = definition.scattered_axis.extent if definition.scattered_axis else 1
+    return max(share_where(conditions), _LEAST_DENSITY) / prod(each.divisor for each in periods) / places
+
+
+def is_selection(node: Expr) -> bool:
+    """A `where` that picks between two formulas by an index's being one value."""
+    if (
+        not is_op(node, "where")
+        or not is_op(node.args[0], "eq")
+        or any(isinstance(arm, Const) for arm in node.args[1:])
+    ):
+        return False
+    return as_conditions(node.args[0]) is not None
 
 
 def volume(loops: list[IterDomain] | tuple[IterDomain, ...]) -> int:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from ray_msched.ir import rewrites
+from ray_msched.ir.rewrites import Rewrite
 from ray_msched.space import mutators, postprocs, rules
 from ray_msched.space.protocols import Mutator, Postproc, ScheduleRule
-from ray_msched.target import Target
+from ray_msched.target import Target, host_architecture
+from ray_msched.target.isa import instruction_set
 from ray_msched.target.spec import parse_spec
 
 
@@ -15,12 +18,26 @@ class Defaults:
     rules: list[ScheduleRule]
     mutators: list[Mutator]
     postprocs: list[Postproc]
+    rewrites: list[Rewrite] = field(default_factory=list)
 
 
 def defaults(target: Target | str | None = None) -> Defaults:
     """New lists, to edit and pass to `tune`."""
-    kind = target.kind if isinstance(target, Target) else parse_spec(target or "cpu").kind
-    return _for_gpu() if kind == "cuda" else _for_cpu()
+    stated = target if isinstance(target, Target) else parse_spec(target or "cpu")
+    parts = _for_gpu() if stated.kind == "cuda" else _for_cpu()
+    parts.rewrites = [
+        rewrites.SkipMasked(),
+        rewrites.FindScans(),
+        rewrites.FindScatters(),
+        rewrites.OrderContractions(),
+        rewrites.ExpandDistances(),
+        rewrites.Winograd(),
+    ]
+    if stated.kind == "cpu":
+        parts.rewrites += [rewrites.SeparateWindows(), rewrites.NarrowIntegers()]
+        if (instruction_set(stated.isa).architecture if stated.isa else host_architecture()) == "x86_64":
+            parts.rewrites.append(rewrites.PairIntegers())
+    return parts
 
 
 def _for_gpu() -> Defaults:
@@ -29,6 +46,7 @@ def _for_gpu() -> Defaults:
             rules.ApplyCustomRule(),
             rules.InlineConstantScalars(),
             rules.AutoInline(max_costly_reuse=3),  # computing again is cheaper than a trip through memory
+            rules.ScheduleSequences(),
             rules.SplitAcrossBlocks(),
             rules.MultiLevelTilingTensorCore(),
             rules.MultiLevelTilingGPU(),
@@ -54,6 +72,8 @@ def _for_cpu() -> Defaults:
             rules.SkipZeros(),
             rules.AutoInline(),
             rules.ExtractPadding(),
+            rules.ScheduleSequences(),
+            rules.UnrollSelections(),
             rules.ExtractEdges(),
             rules.PipelineFusion(),
             rules.RowFusion(),  # a stage is placed before its own loops are tiled

@@ -17,6 +17,7 @@ from ray_msched.ir.dag import ComputeDAG
 from ray_msched.schedule import Schedule, StageRef, Trace
 from ray_msched.schedule.sampling import Decision
 from ray_msched.space.candidate import MeasureCandidate
+from ray_msched.space.variants import Variant
 from ray_msched.target import Target
 
 _Part = TypeVar("_Part")
@@ -41,6 +42,8 @@ class GeneratorContext(PartContext, Protocol):
 
     rules: list[ScheduleRule]
     tally: Counter[tuple[str, str]]
+
+    def variants(self) -> list[Variant]: ...
 
     def adopt(self, part: _Part, method: str) -> _Part: ...
 

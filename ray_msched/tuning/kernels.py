@@ -113,9 +113,17 @@ def best_choice(
     here = resolve_target(target, threads)
     check_cache(cache, or_replayed=False)
     with _opened(db) as database:
-        stored = database.targets(dag)
+        keys = usable_hashes(database, dag)
+        stored = list({each.key: each for key in keys for each in database.targets(key)}.values())
         chosen = _stored_target(stored, target, threads, here)
-        records = database.top_k(dag, chosen, _RUNNERS_UP, cache=cache) if chosen else []
+        found = [
+            each for key in keys if chosen for each in database.top_k(key, chosen, _RUNNERS_UP, cache=cache)
+        ]
+        records = (
+            sorted(found, key=lambda record: (record.confirmed_seconds is None, record.best_estimate))
+            if len(keys) > 1
+            else found
+        )
     refusal = ""
     for record in records:
         assert chosen is not None
@@ -143,6 +151,15 @@ def best_choice(
         + (f" It has records for:{others}" if others else "")
         + (f"\nms.build(dag, db=...) starts from the first of these near misses:{misses}" if misses else "")
     )
+
+
+def usable_hashes(database: Database, dag: ComputeDAG) -> list[str]:
+    """The DAG's own, and those of the same computation with a stricter tolerance."""
+    stricter = (
+        [None, *(each for each in database.tolerances() if each < dag.tolerance)] if dag.tolerance else []
+    )
+    hashes = (dag.with_tolerance(each).structural_hash for each in stricter)
+    return [dag.structural_hash, *filter(database.has_workload, hashes)]
 
 
 def _stored_target(

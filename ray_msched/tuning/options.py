@@ -18,7 +18,7 @@ from ray_msched.errors import Error
 if TYPE_CHECKING:
     from cost_models import CostModel
     from ray_msched.search import Builder, MeasureCallback, Runner, SearchStrategy
-    from ray_msched.space import Mutator, Postproc, ScheduleRule, SpaceGenerator
+    from ray_msched.space import Mutator, Postproc, Rewrite, ScheduleRule, SpaceGenerator
     from ray_msched.space.protocols import ScheduleFunction
 
 DEFAULT_DB = "tuning.db"
@@ -55,6 +55,7 @@ class Options:
     rules: Sequence[Part[ScheduleRule]] | None = option(None, "Schedule rules, as module:Class.")
     mutators: Sequence[Part[Mutator]] | None = option(None, "Mutators, as module:Class.")
     postprocs: Sequence[Part[Postproc]] | None = option(None, "Postprocs, as module:Class.")
+    rewrites: Sequence[Part[Rewrite]] | None = option(None, "Rewrites of the DAG, as module:Class.")
     builder: Part[Builder] | None = option(None, "Your builder, as module:Class.")
     runner: Part[Runner] | None = option(None, "Your runner, as module:Class.")
     callbacks: Sequence[Part[MeasureCallback]] | None = option(

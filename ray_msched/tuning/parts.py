@@ -70,10 +70,14 @@ def make_parts(
 
 
 def _built_in(what: str) -> dict[str, type]:
-    if what not in ("rule", "mutator", "postproc"):
+    if what not in ("rule", "mutator", "postproc", "rewrite"):
         return {}
-    module = importlib.import_module(f"ray_msched.space.{what}s")
-    return {name: getattr(module, name) for name in module.__all__}
+    module = getattr(importlib.import_module("ray_msched.space"), f"{what}s")
+    return {
+        name: found
+        for name in module.__all__
+        if name != "Rewrite" and isinstance(found := getattr(module, name), type)
+    }
 
 
 def find_part(spec: str, what: str, named: Mapping[str, type]) -> Any:

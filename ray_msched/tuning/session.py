@@ -35,6 +35,8 @@ from ray_msched.search.budget import DEFAULT_TRIALS
 from ray_msched.search.driver import Parts
 from ray_msched.search.learner import TorchImport, starts_cold
 from ray_msched.search.sharing import count_drivers, run_in_shares
+from ray_msched.space import defaults
+from ray_msched.space.variants import tolerance_hint
 from ray_msched.target import Target, can_run
 from ray_msched.target.resolve import check_target
 from ray_msched.tuning.kernels import as_dag
@@ -67,6 +69,12 @@ def tune_one(
     (result,) = _run([problem], [1.0], [target], "round-robin", options, started, reserve, one_target=True)
     if result.error:
         raise NotTuned(result.error)
+    if (
+        options.space is None
+        and options.rewrites is None
+        and (hint := tolerance_hint(problem.dag, defaults(result.target).rewrites))
+    ):
+        print(hint, file=sys.stderr)
     if reference is not None and can_run(result.target):
         arrays = problem.arrays()
         constants = {t: array for t, array in zip(problem.dag.inputs, arrays, strict=True) if t.constant}

@@ -13,7 +13,8 @@ from ray_msched.ir import ComputeDAG
 from ray_msched.runtime import Problem, device_lock
 from ray_msched.schedule import Schedule
 from ray_msched.search import Evolutionary, OptunaSearch, ReplayFunc, ReplayTrace, SearchStrategy, Task
-from ray_msched.space import TuneContext, default_schedule, defaults
+from ray_msched.space import Rewrite, TuneContext, defaults
+from ray_msched.space.untuned import best_of_each_variant
 from ray_msched.target import Target
 from ray_msched.tuning.options import Options
 from ray_msched.tuning.parts import make_part, make_parts
@@ -29,13 +30,18 @@ def make_tasks(
     """One for each workload on each target, with one cost model for all."""
     model, strategies = cost_model_of(options), make_strategies(options, len(problems) * len(targets))
     has_default = options.default_start and searches_default_space(options)
+    rewrites = (
+        None
+        if options.rewrites is None
+        else tuple(make_context(options, problems[0].dag, targets[0]).rewrites)
+    )
     tasks = [
         Task(
             context=make_context(options, problem.dag, target),
             strategy=strategies.pop(0),
             cost_model=model,
             problem=problem,
-            find_first=functools.partial(_default, problem.dag, target, options.pretrained)
+            find_first=functools.partial(_defaults, problem.dag, target, options.pretrained, rewrites)
             if has_default
             else None,
             transfers=options.transfer,
@@ -46,7 +52,7 @@ def make_tasks(
         for problem, weight in zip(problems, weights, strict=True)
         for target in targets
     ]
-    for task in [] if searches_default_space(options) else tasks[: len(targets)]:
+    for task in [] if searches_default_space(options) and rewrites is None else tasks[: len(targets)]:
         task.context.design_spaces()  # so that a rule's error comes before Ray's start
     return tasks
 
@@ -55,10 +61,18 @@ def searches_default_space(options: Options) -> bool:
     return options.space is None and options.rules is None and options.postprocs is None
 
 
-@functools.lru_cache(256)
-def _default(dag: ComputeDAG, target: Target, pretrained: bool) -> Schedule:
+def _defaults(
+    dag: ComputeDAG, target: Target, pretrained: bool, rewrites: tuple[Rewrite, ...] | None
+) -> list[Schedule]:
     with device_lock().shared():
-        return default_schedule(dag, target, pretrained)
+        if rewrites is None:
+            return _standard_defaults(dag, target, pretrained)
+        return best_of_each_variant(TuneContext(dag, target, rewrites=rewrites), pretrained)
+
+
+@functools.lru_cache(256)  # an experiment's arms all ask
+def _standard_defaults(dag: ComputeDAG, target: Target, pretrained: bool) -> list[Schedule]:
+    return best_of_each_variant(TuneContext(dag, target), pretrained)
 
 
 def make_strategies(options: Options, count: int) -> list[SearchStrategy]:
@@ -75,6 +89,7 @@ def make_context(options: Options, dag: ComputeDAG, target: Target) -> TuneConte
         rules=make_parts(options.rules, "rule", lambda: defaults(target).rules),
         mutators=make_parts(options.mutators, "mutator", lambda: defaults(target).mutators),
         postprocs=make_parts(options.postprocs, "postproc", lambda: defaults(target).postprocs),
+        rewrites=make_parts(options.rewrites, "rewrite", lambda: defaults(target).rewrites),
         seed=options.seed,
     )
 
@@ -85,6 +100,7 @@ def space_parts(options: Options) -> list[object]:
     parts += make_parts(options.rules, "rule") or []
     parts += make_parts(options.mutators, "mutator") or []
     parts += make_parts(options.postprocs, "postproc") or []
+    parts += make_parts(options.rewrites, "rewrite") or []
     return parts
 
 

@@ -68,8 +68,10 @@ class Library:
         if function not in self._functions:
             template = self._template(name, dtype, width, active or width)
             body = textwrap.indent(textwrap.dedent(template.body).strip("\n"), "  ")
-            if shortcut := templates.X86_SHORTCUTS.get((name, _short(dtype, width))):
-                macro, builtin, arguments = shortcut
+            key = name, _short(dtype, width)
+            for macro, builtin, arguments in filter(
+                None, (templates.X86_SHORTCUTS.get(key), templates.CLANG_SHORTCUTS.get(key))
+            ):
                 fast = f"  return ({template.returns}){builtin}{arguments};"
                 body = f"#if defined({macro}) && MS_HAS({builtin})\n{fast}\n#else\n{body}\n#endif"
             text = f"MS_HELPER {template.returns} {function}({template.parameters}) {{\n{body}\n}}"
@@ -137,6 +139,7 @@ class Library:
             "MASK": ", ".join(["-1"] * active),
             "BITS": hex(2**active - 1),
             "LANES": str(width),
+            "W": self.type("int16", 2 * width) if "$W" in text else "",
         }
         text = re.sub(
             r"\$([A-Z]+)", lambda m: words[m[1]] if m[1] in words else self.type(types[m[1]], width), text

@@ -43,6 +43,7 @@ class _StorePrinter:
         self.lane, self.width = store.lanes or (IterDomain(1), 1)
         self.operations = Operations(library, self.width)
         self.printed: list[str] = []
+        self.offsets: list[Operand] = []  # of the write
 
     def lines(self) -> list[str]:
         uses = Counter(arg for node in self.store.value for arg in node.args)
@@ -77,7 +78,7 @@ class _StorePrinter:
             return literal(node.value, node.dtype)
         if isinstance(node, IndexValue):
             if self.lane in node.index.domains:
-                return Operand(self._gather("int64", lambda i: self._index(node.index, i)), "int64", True)
+                return self._lane_numbers(node.index, "int64")
             return Operand(f"((int64_t)({self.names.index(node.index)}))", "int64")
         if isinstance(node, Test):
             return self._test(node.conditions)
@@ -89,6 +90,15 @@ class _StorePrinter:
             if operand.text not in self.loaded:
                 self.loaded[operand.text] = self._named(operand)
             return self.loaded[operand.text]
+        source, is_narrowed = (
+            self.store.value[node.args[0]],
+            node.op == "cast" and node.dtype in ("int32", "int16"),
+        )
+        if is_narrowed and isinstance(source, IndexValue) and self.lane in source.index.domains:
+            return self._lane_numbers(source.index, node.dtype)
+        if node.op == "at":
+            self.offsets = [self._named(args[0])]
+            return args[1]
         if node.op == "prefetch":
             return args[0]
         if node.op == "blend":
@@ -101,6 +111,15 @@ class _StorePrinter:
             self.printed.append(f"if ({_bare(failed.text)}) *status = {number.text};")
             return value
         return self.operations.apply(node.op, args, node.dtype)
+
+    def _lane_numbers(self, index: Index, dtype: str) -> Operand:
+        scalar, stride = self.library.type(dtype), index.stride(self.lane)
+        if stride is None:
+            return Operand(
+                self._gather(dtype, lambda lane: f"({scalar})({self._index(index, lane)})"), dtype, True
+            )
+        steps = self._gather(dtype, lambda lane: f"({scalar}){lane * stride}")
+        return Operand(f"({steps} + ({scalar})({self._index(index, 0)}))", dtype, True)
 
     def _test(self, conditions: Conditions) -> Operand:
         if not self._varies(conditions):
@@ -167,17 +186,19 @@ class _StorePrinter:
     def _write(self, value: Operand) -> None:
         store, operations = self.store, self.operations
         stored, stride = stored_as(value.dtype), store.index.stride(self.lane)
-        place = self._element(store.buffer, store.index, 0)
+        place = self._element(store.buffer, store.index, 0, self.offsets)
         if store.combiner:
             value = self._folded_into(place, value, store.combiner)
         if store.lanes is None or store.combiner:
             self.printed.append(f"{place} = {_bare(operations.to_memory(value))};")
             return
         text = operations.to_memory(operations.widened(value))
-        if stride != 1:
+        if stride != 1 or any(offset.is_vector for offset in self.offsets):
             vector = self._named(Operand(text, stored, True)).text
             lanes = range(self.lane.extent)
-            self.printed += [f"{self._element(store.buffer, store.index, i)} = {vector}[{i}];" for i in lanes]
+            self.printed += [
+                f"{self._element(store.buffer, store.index, i, self.offsets)} = {vector}[{i}];" for i in lanes
+            ]
         elif store.buffer.is_variable:
             self.printed.append(f"{place} = {_bare(text)};")
         elif self.lane.extent < self.width:

@@ -65,6 +65,7 @@ _SCALAR_INTEGER = {
 
 SCALAR_SIGNED = {
     **_SCALAR_INTEGER,
+    "dot16": _binary("return ($T)((uint32_t)((int16_t)a * (int16_t)b) + (uint32_t)((a >> 16) * (b >> 16)));"),
     "abs": _unary("return x < 0 ? ($T)-(uint64_t)x : x;"),
     "shr": _binary("return (uint64_t)b < 8 * sizeof a ? a >> b : -(a < 0);"),
     "mod": _binary("""
@@ -94,6 +95,7 @@ VECTOR = {
 _EACH_LANE = "$T y;\nfor (int lane = 0; lane < $LANES; lane++) y[lane] = {};\nreturn y;"
 VECTOR_INTEGER = {
     **VECTOR,
+    "dot16": _binary("return (($T)(($U)a << 16) >> 16) * (($T)(($U)b << 16) >> 16) + (a >> 16) * (b >> 16);"),
     "maximum": _binary(_EACH_LANE.format("a[lane] > b[lane] ? a[lane] : b[lane]")),
     "minimum": _binary(_EACH_LANE.format("a[lane] < b[lane] ? a[lane] : b[lane]")),
 }
@@ -207,7 +209,11 @@ X86_SHORTCUTS = {
     ("scaled", "f32x16"): ("__AVX512F__", "__builtin_ia32_scalefps512_mask", "(x, n, x, $BITS, 4)"),
     ("from_float16", "f32x8"): ("__F16C__", "__builtin_ia32_vcvtph2ps256", "(($S)bits)"),
     ("to_float16", "f32x8"): ("__F16C__", "__builtin_ia32_vcvtps2ph256", "(x, 0)"),
+    ("dot16", "i32x4"): ("__SSE2__", "__builtin_ia32_pmaddwd128", "(($W)a, ($W)b)"),
+    ("dot16", "i32x8"): ("__AVX2__", "__builtin_ia32_pmaddwd256", "(($W)a, ($W)b)"),
+    ("dot16", "i32x16"): ("__AVX512BW__", "__builtin_ia32_pmaddwd512_mask", "(($W)a, ($W)b, a, $BITS)"),
     ("load", "f32x4"): ("__AVX__", "__builtin_ia32_maskloadps", "((const $T *)p, ($I){$MASK})"),
     ("load", "f32x8"): ("__AVX__", "__builtin_ia32_maskloadps256", "((const $T *)p, ($I){$MASK})"),
     ("load", "f32x16"): ("__AVX512F__", "__builtin_ia32_loadups512_mask", "(p, ($T){0}, $BITS)"),
 }
+CLANG_SHORTCUTS = {("dot16", "i32x16"): ("__AVX512BW__", "__builtin_ia32_pmaddwd512", "(($W)a, ($W)b)")}

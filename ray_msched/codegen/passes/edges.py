@@ -32,7 +32,7 @@ class _Peeler(Rewriter):
         if loop.kind is not LoopKind.SERIAL or not is_row or loop.loop.is_reduction:
             return super().loop(loop, facts, values)
         tests = {
-            least_over(t, [each.loop for each in inner]) for t in _edge_tests(loop.body, _lanes(loop.body))
+            least_over(t, [each.loop for each in inner]) for t in _edge_tests(loop.body, _lanes((loop,)))
         }
         head, tail = _ends(loop.loop, [test for test in tests if test.domains == {loop.loop}])
         if not head and not tail:
@@ -51,7 +51,9 @@ class _Peeler(Rewriter):
 
 
 def _lanes(block: Block) -> set[IterDomain]:
-    return {each.loop for each in walk(block) if isinstance(each, For) and each.kind is LoopKind.VECTORIZED}
+    """A scan's loop counts too, for its first step is an edge."""
+    loops = (each for each in walk(block) if isinstance(each, For))
+    return {each.loop for each in loops if each.kind is LoopKind.VECTORIZED or each.loop.is_ordered}
 
 
 def _edge_tests(block: Block, lanes: set[IterDomain]) -> Iterator[Index]:

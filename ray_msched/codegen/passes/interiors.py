@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ray_msched.codegen.facts import Facts, least_over, reduced
@@ -52,7 +53,7 @@ class _Interiors(Rewriter):
         if not hopeful or tests is None:
             return tile
         return guarded(
-            tests, _Dropping(set(hopeful), lanes).block(tile, facts, {}), rolled_up(tile) if tests else ()
+            tests, Dropping(set(hopeful), lanes).block(tile, facts, {}), rolled_up(tile) if tests else ()
         )
 
 
@@ -62,8 +63,10 @@ def _is_tile(statement: Statement) -> bool:
     return isinstance(statement, For) and statement.kind is LoopKind.VECTORIZED
 
 
-class _Dropping(Rewriter):
-    def __init__(self, holding: set[Index], lanes: list[IterDomain]) -> None:
+class Dropping(Rewriter):
+    """Takes out the conditions that are known to hold, and the edges along `lanes` that they rule out."""
+
+    def __init__(self, holding: set[Index], lanes: Sequence[IterDomain] = ()) -> None:
         self.holding, self.lanes = holding, lanes
 
     def store(self, store: Store, facts: Facts, values: Values) -> Store:

@@ -38,7 +38,9 @@ class Contraction(NamedTuple):
 
 def as_contraction(node: Reduce, free: Mapping[Expr, frozenset[IterDomain]]) -> Contraction | None:
     factors = _factors(node.source) if node.op == "sum" else []
-    if sum(factor.keeps is None for factor in factors) < 2:
+    if sum(factor.keeps is None for factor in factors) < 2 and not _is_masked_by_an_operand(
+        node, factors, free
+    ):
         return None
 
     def size(side: Sequence[Factor]) -> int:
@@ -52,6 +54,17 @@ def as_contraction(node: Reduce, free: Mapping[Expr, frozenset[IterDomain]]) -> 
         else:
             right.append(factor)
     return Contraction(left, right or [left.pop()])
+
+
+def _is_masked_by_an_operand(
+    node: Reduce, factors: Sequence[Factor], free: Mapping[Expr, frozenset[IterDomain]]
+) -> bool:
+    """As in a running sum or a segment sum, where the mask is the other matrix."""
+    return (
+        len(factors) > 1
+        and node.dtype != "bool"
+        and all(free[each.expr] < free[node.source] for each in factors)
+    )
 
 
 def _factors(source: Expr) -> list[Factor]:

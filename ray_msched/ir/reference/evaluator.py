@@ -10,14 +10,14 @@ import numpy as np
 from ray_msched.errors import Error
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.dtypes import is_float, numpy_dtype
-from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, Reduce
+from ray_msched.ir.expr import POSITIONS, Axis, Const, Expr, Op, Read, Reduce
 from ray_msched.ir.reference.contraction import contract
 from ray_msched.ir.reference.estimate import Estimate, greatest, unknown_where
 from ray_msched.ir.reference.gather import gather
 from ray_msched.ir.reference.operations import operate
 from ray_msched.ir.reference.plan import Plan
-from ray_msched.ir.reference.reductions import PartialSum, extreme, sum_terms
-from ray_msched.ir.tensor import Tensor
+from ray_msched.ir.reference.reductions import PartialSum, extreme, position, sum_terms
+from ray_msched.ir.tensor import Previous, Tensor
 from ray_msched.ir.walk import Recursion, run
 
 
@@ -53,7 +53,13 @@ class _Evaluator:
         domains = self.plan.domains
         shape = [domain.extent for domain in domains] + [1] * (self.plan.ndim - len(domains))
         value, error = np.empty(shape, _held_as(tensor.dtype)), None
-        for block in self.plan.blocks(domains):
+        if tensor.previous:
+            value[...], error = 0, np.zeros(shape)
+            self.known = {
+                **self.known,
+                tensor.previous: Estimate(value.reshape(tensor.shape), error.reshape(tensor.shape)),
+            }
+        for block in self.plan.blocks(sorted(domains, key=lambda domain: domain not in self.plan.steps)):
             self.box |= block
             result = run(self.estimate(self.plan.body))
             if result.fault is not None and result.fault.any():
@@ -62,7 +68,7 @@ class _Evaluator:
                     f"{tensor.name} reads {read} at an index that is out of range for {read.tensor.name}, "
                     f"of shape {read.tensor.shape}. An index from data is at least 0, and below the extent."
                 )
-            place = tuple(slice(piece.start, piece.stop) for piece in block.values())
+            place = tuple(slice(piece.start, piece.stop) for piece in map(block.__getitem__, domains))
             value[place] = result.value
             if result.error is not None:
                 error = np.zeros(shape) if error is None else error
@@ -98,6 +104,7 @@ class _Evaluator:
     def read(self, node: Read, indices: list[Estimate]) -> Estimate:
         stored, positions = self.known[node.tensor], [index.value for index in indices]
         error = None if stored.error is None else gather(stored.error, positions, self.plan.ndim)
+        error = None if isinstance(node.tensor, Previous) and not np.any(error) else error
         fault = greatest(index.fault for index in indices)
         for expr, index, extent in zip(node.args, indices, node.tensor.shape, strict=True):
             if index.error is not None:
@@ -120,6 +127,8 @@ class _Evaluator:
         for block in self.plan.blocks([axis.domain for axis in node.axes]):
             self.box |= block
             lengths = {self.plan.dim[domain]: len(piece) for domain, piece in block.items()}
+            if node.op in POSITIONS:
+                return position(node.op, (yield self.estimate(node.source)), lengths)
             if contraction:
                 factors = {}
                 for factor in contraction.left + contraction.right:

@@ -55,8 +55,11 @@ def evaluate(dag: ComputeDAG, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         ]
 
 
-def expect(dag: ComputeDAG, inputs: Sequence[np.ndarray]) -> list[Expected]:
-    """The outputs with their tolerances. An index from data that is out of range raises Error."""
+def expect(dag: ComputeDAG, inputs: Sequence[np.ndarray], *, rounds_tensors: bool = False) -> list[Expected]:
+    """The outputs with their tolerances. An index from data that is out of range raises Error.
+
+    With `rounds_tensors`, each tensor is rounded to its type as a kernel's would be, and no bound is kept.
+    """
     known = _bind(dag, inputs)
     last_reader = {
         read.tensor: tensor
@@ -70,10 +73,12 @@ def expect(dag: ComputeDAG, inputs: Sequence[np.ndarray]) -> list[Expected]:
             if tensor.body is None:
                 continue
             known[tensor] = evaluate_tensor(tensor, known)
-            for producer in {read.tensor for read in reads(tensor.body)} - outputs:
+            if rounds_tensors:
+                known[tensor] = Estimate(known[tensor].value.astype(numpy_dtype(tensor.dtype)))
+            for producer in {read.tensor for read in reads(tensor.body)} - outputs - {tensor.previous}:
                 if last_reader[producer] is tensor:
                     del known[producer]
-    return [_expected(output, known[output]) for output in dag.outputs]
+    return [_expected(output, known[output], dag.tolerance) for output in dag.outputs]
 
 
 def _bind(dag: ComputeDAG, inputs: Sequence[np.ndarray]) -> dict[Tensor, Estimate]:
@@ -91,6 +96,9 @@ def _bind(dag: ComputeDAG, inputs: Sequence[np.ndarray]) -> dict[Tensor, Estimat
     return known
 
 
-def _expected(output: Tensor, estimate: Estimate) -> Expected:
+def _expected(output: Tensor, estimate: Estimate, share: float | None) -> Expected:
     value = estimate.value if estimate.value.dtype.kind in "biu" else widened(estimate.value)
-    return Expected(value, np.zeros(output.shape) if estimate.error is None else estimate.error, output.name)
+    bound = np.zeros(output.shape) if estimate.error is None else estimate.error
+    if share and value.dtype.kind == "f":
+        bound = np.maximum(bound, share * np.abs(value).max(initial=0, where=np.isfinite(value)))
+    return Expected(value, bound, output.name)

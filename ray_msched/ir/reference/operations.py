@@ -34,6 +34,10 @@ def _erf(x: Array) -> Array:
     return erf(x)
 
 
+def _dot16(a: Array, b: Array) -> Array:
+    return (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16)
+
+
 FUNCTIONS: dict[str, Callable[..., Array]] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative,
     "floordiv": np.floor_divide, "mod": np.mod, "pow": np.power, "abs": np.abs,
@@ -42,6 +46,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "eq": np.equal, "ne": np.not_equal, "not": np.invert, "shl": np.left_shift, "shr": np.right_shift,
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
     "exp": np.exp, "log": np.log, "sqrt": np.sqrt, "sin": np.sin, "cos": np.cos, "tanh": np.tanh, "erf": _erf,
+    "dot16": _dot16,
 }  # fmt: skip
 _SLOPE_AT_MOST_ONE = ("neg", "abs", "sin", "cos")
 _POLE_OPERAND = {"div": 1, "floordiv": 1, "pow": 0}
@@ -53,7 +58,11 @@ def operate(node: Op, args: Sequence[Estimate], *, narrow: bool = False, may_fus
     """With `narrow`, a float result is rounded as a kernel's is, and not kept wide."""
     if node.op == "where":
         return _where(*args)
-    if node.op == "cast":
+    if node.op == "needed":
+        return args[1]
+    if node.op == "picks":
+        result = _compare("eq", *args)
+    elif node.op == "cast":
         result = _cast(args[0], node.args[0].dtype, node.dtype)
     elif node.op in COMPARISONS:
         result = _compare(node.op, *args)

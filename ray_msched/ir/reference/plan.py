@@ -9,7 +9,7 @@ from math import prod
 
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.dtypes import HALF_FLOATS, is_float
-from ray_msched.ir.expr import Axis, Const, Expr, Op, Reduce, is_op, post_order, rebuilt
+from ray_msched.ir.expr import POSITIONS, Axis, Const, Expr, Op, Reduce, is_op, post_order, rebuilt
 from ray_msched.ir.products import in_float32, multiplied_out
 from ray_msched.ir.promotion import COMPARISONS
 from ray_msched.ir.reference.contraction import Contraction, as_contraction
@@ -23,6 +23,7 @@ LIVE_ELEMENTS = 1 << 24  # in those of all nodes together
 class Plan:
     def __init__(self, tensor: Tensor) -> None:
         self.domains, self.body = _prepared(tensor)
+        self.steps = [tensor.axes[tensor.previous.axis].domain] if tensor.previous else []
         self.free = free_domains(self.body)
         reductions = [node for node in self.free if isinstance(node, Reduce)]
         self.contractions: dict[Expr, Contraction] = {
@@ -65,9 +66,15 @@ class Plan:
         footprints = self._footprints()
         budget = max(min(BLOCK_ELEMENTS, LIVE_ELEMENTS // len(footprints)), 1 << 8)
         block = {domain: max(domain.extent, 1) for domain in self.dim}
+        block |= dict.fromkeys(self.steps, 1)
+        whole = {
+            node.axes[0].domain for node in self.free if isinstance(node, Reduce) and node.op in POSITIONS
+        }
         for footprint in sorted(dict.fromkeys(footprints), key=lambda f: -prod(d.extent for d in f)):
-            while prod(block[domain] for domain in footprint) > budget:
-                longest = max(footprint, key=lambda domain: (block[domain], -self.dim[domain]))
+            while prod(block[domain] for domain in footprint) > max(
+                budget, prod(block[d] for d in footprint & whole)
+            ):
+                longest = max(footprint - whole, key=lambda domain: (block[domain], -self.dim[domain]))
                 block[longest] = -(-block[longest] // 2)
         return block
 
@@ -84,7 +91,7 @@ def _prepared(tensor: Tensor) -> tuple[list[IterDomain], Expr]:
         if (
             is_op(node, "floordiv")
             and isinstance(axis := node.args[0], Axis)
-            and not axis.domain.is_reduction
+            and not (axis.domain.is_reduction or tensor.previous)
         ):
             size = int(node.args[1].value) if isinstance(node.args[1], Const) else 0
             if 1 < size < axis.extent and axis.extent % size == 0 and axis not in groups:
@@ -125,6 +132,7 @@ def _rounding_roles(nodes: Sequence[Expr]) -> tuple[Collection[Expr], Collection
         jumps = is_op(node, "floor", "round", "floordiv", "mod", *COMPARISONS) or (
             isinstance(node, Op) and node.op == "cast" and not is_float(node.dtype)
         )
+        jumps |= isinstance(node, Reduce) and node.op in POSITIONS
         if jumps or node in narrow:
             narrow.update(node.args)
         if not jumps and not is_op(node, "mul", "div", "maximum", "minimum", "abs", "sqrt"):

@@ -85,6 +85,20 @@ def extreme(op: str, terms: Estimate, lengths: dict[int, int]) -> Estimate:
     return Estimate(value, error, _any_fault(terms, dims))
 
 
+def position(op: str, terms: Estimate, lengths: dict[int, int]) -> Estimate:
+    """The argmax or argmin along one whole dimension. Any place whose error lets it win may be a kernel's."""
+    ((dim, length),) = lengths.items()
+    value = (np.argmax if op == "argmax" else np.argmin)(stretched(terms.value, lengths), dim, keepdims=True)
+    error = None
+    if terms.error is not None:
+        low, high = (widened(stretched(end, lengths)) for end in terms.ends())
+        low, high = (low, high) if op == "argmax" else (-high, -low)
+        may_win = (high >= low.max(dim, keepdims=True)) | np.isinf(terms.error).any(dim, keepdims=True)
+        places = np.arange(length).reshape([-1 if each == dim else 1 for each in range(value.ndim)])
+        error = widened((may_win * abs(places - value)).max(dim, keepdims=True))
+    return Estimate(value.astype(np.int64), error, _any_fault(terms, (dim,)))
+
+
 def stretched(array: Array, lengths: dict[int, int]) -> Array:
     """A view that repeats the array along those of the dimensions on which it does not depend."""
     return np.broadcast_to(array, [lengths.get(dim, length) for dim, length in enumerate(array.shape)])

@@ -14,8 +14,16 @@ from ray_msched.codegen.program import Argument
 from ray_msched.errors import Error
 from ray_msched.ir import ComputeDAG
 from ray_msched.ir.reference import expect
+from ray_msched.ir.reference.inputs import (
+    EQUAL,
+    RANDOM,
+    SMALL_INTEGERS,
+    Case,
+    badly_scaled_cases,
+    draw_case,
+    has_long_sum,
+)
 from ray_msched.runtime.call.arguments import as_input, is_tensor
-from ray_msched.runtime.measure.inputs import EQUAL, RANDOM, SMALL_INTEGERS, Case, draw_case, has_long_sum
 
 
 class Problem:
@@ -45,10 +53,11 @@ class Problem:
 
     @functools.cached_property
     def drift_cases(self) -> list[Case]:
-        """Equal terms, for a processor's long sums."""
+        """Equal terms, for a processor's long sums; and badly scaled ones, if a tolerance allows rewrites."""
+        cases = badly_scaled_cases(self.dag, self.seed) if self.dag.tolerance else []
         with contextlib.suppress(Error):
-            return [draw_case(self.dag, "equal inputs", EQUAL, self.seed)] if has_long_sum(self.dag) else []
-        return []
+            cases += [draw_case(self.dag, "equal inputs", EQUAL, self.seed)] if has_long_sum(self.dag) else []
+        return cases
 
     def arrays(self) -> list[np.ndarray]:
         """Copies of the inputs that kernels are timed with."""

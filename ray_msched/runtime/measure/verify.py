@@ -14,9 +14,9 @@ from ray_msched.errors import Error, MachineFault
 from ray_msched.ir import ComputeDAG
 from ray_msched.ir.dtypes import numpy_dtype
 from ray_msched.ir.reference import Expected
+from ray_msched.ir.reference.inputs import Case
 from ray_msched.runtime.call.caller import Caller
 from ray_msched.runtime.call.memory import aligned_empty, size_in_bytes
-from ray_msched.runtime.measure.inputs import Case
 from ray_msched.runtime.toolchain.build import Artifact
 
 # Large NumPy arrays start this far into a cache line, so that is where kernels are timed.

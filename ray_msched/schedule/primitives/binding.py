@@ -26,6 +26,11 @@ def bind(state: State, loop: IterDomain, *, axis: str) -> None:
     if axis not in _AXES:
         raise IllegalStep(f"cannot bind {loop} to {axis!r}. Choose from: {', '.join(_AXES)}.")
     stage, kind = serial_owner(state, loop, "bind"), _AXES[axis]
+    checks.require_independent(loop, "bind")
+    if loop.is_reduction or (
+        stage.mixes_elements and any(each.is_ordered for each in stage.loops[: stage.loops.index(loop)])
+    ):
+        checks.require_unordered(stage, f"bind {loop} of")
     is_root = state.attach_map.loop_of(stage) is None
     if kind is LoopKind.BLOCK and not is_root:
         raise IllegalStep(f"cannot bind {loop} to blocks: {stage} runs inside another stage's kernel.")

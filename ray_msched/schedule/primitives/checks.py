@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ray_msched.errors import IllegalStep
+from ray_msched.ir.domain import IterDomain
 from ray_msched.schedule.state import LoopKind, Stage, State
 
 
@@ -67,3 +68,15 @@ def require_own_reduction(state: State, stage: Stage, action: str) -> None:
     for loop in stage.loops if state.kinds else ():
         if loop.is_reduction and state.kinds.get(loop) is LoopKind.THREAD:
             raise IllegalStep(f"cannot {action} {stage}: it reduces across {loop}. Bind that loop last.")
+
+
+def require_unordered(stage: Stage, action: str) -> None:
+    if stage.definition.is_sequential:
+        raise IllegalStep(f"cannot {action} {stage}: a scan or a scatter reads what it has written itself.")
+
+
+def require_independent(loop: IterDomain, action: str) -> None:
+    if loop.is_ordered:
+        raise IllegalStep(
+            f"cannot {action} {loop}: each step of a scan needs the one before. Choose another loop."
+        )

@@ -105,12 +105,19 @@ def reorder(state: State, *loops: IterDomain) -> None:
         raise IllegalStep(
             f"cannot reorder {list(loops)}: a reduction loop would run the initialisation of {stage} again."
         )
+    for loop in (loop for loop in stage.loops if loop.is_ordered):
+        overtaking = set(order[: order.index(loop)]) - set(stage.loops[: stage.loops.index(loop)])
+        if any(each.is_ordered or stage.mixes_elements for each in overtaking):
+            raise IllegalStep(
+                f"cannot reorder {list(loops)}: a step of the scan would run before one that it reads."
+            )
     stage.loops = order
     stage.is_transformed = True
 
 
 def parallel(state: State, loop: IterDomain) -> None:
     stage = serial_owner(state, loop, "parallelise")
+    checks.require_independent(loop, "parallelise")
     if loop.is_reduction:
         raise IllegalStep(
             f"cannot parallelise {loop}: its iterations update the same elements. Use rfactor on it first."
@@ -125,6 +132,9 @@ def parallel(state: State, loop: IterDomain) -> None:
 
 def vectorize(state: State, loop: IterDomain) -> None:
     stage = serial_owner(state, loop, "vectorise")
+    checks.require_independent(loop, "vectorise")
+    if loop.is_reduction:
+        _require_own_places(stage, loop)
     if stage.loops[-1] is not loop:
         raise IllegalStep(f"cannot vectorise {loop}: it is not the innermost loop of {stage}. Reorder first.")
     if loop in state.attach_map:
@@ -132,6 +142,13 @@ def vectorize(state: State, loop: IterDomain) -> None:
             f"cannot vectorise {loop}: {state.attach_map.stages_at(loop)[0]} is computed under it."
         )
     mark(state, stage, loop, LoopKind.VECTORIZED)
+
+
+def _require_own_places(stage: Stage, loop: IterDomain) -> None:
+    if stage.definition.scattered_axis:
+        raise IllegalStep(
+            f"cannot vectorise {loop}: two lanes of a scatter may pick one place. Choose a spatial loop."
+        )
 
 
 def unroll(state: State, loop: IterDomain) -> None:

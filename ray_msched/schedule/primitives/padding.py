@@ -21,6 +21,7 @@ _MOST_GROWTH = 8
 
 def cache_padding(state: State, stage: Stage) -> Stage:
     checks.require_live(stage, "cache the padding of")
+    checks.require_unordered(stage, "cache the padding of")
     found = stage.definition.remember("cache_padding", _padded_copy)
     if found is None:
         raise IllegalStep(
@@ -38,6 +39,7 @@ def cache_padding(state: State, stage: Stage) -> Stage:
 
 def cache_edges(state: State, stage: Stage, *, source: int) -> Stage:
     checks.require_live(stage, "cache the edges of")
+    checks.require_unordered(stage, "cache the edges of")
     found = stage.definition.remember(("cache_edges", source), lambda own: _extended_copy(own, source))
     if found is None:
         raise IllegalStep(

@@ -44,16 +44,22 @@ def compute_at(state: State, stage: Stage, loop: IterDomain | Location) -> None:
             )
         if consumer is not owner and stage.scope is not Scope.SHARED:
             _require_same_thread(state, stage, consumer, owner)
+    return place(state, stage, loop)
+
+
+def place(state: State, stage: Stage, loop: IterDomain) -> None:
     definition = stage.definition
     box = region_read(state, stage, loop)
-    loops = [IterDomain(extent, axis.name) for axis, extent in zip(definition.axes, box.shape, strict=True)]
+    loops = [
+        IterDomain(extent, axis.name, is_ordered=axis.is_ordered)
+        for axis, extent in zip(definition.axes, box.shape, strict=True)
+    ]
     point = tuple(offset + Index.of(local) for offset, local in zip(box.offsets, loops, strict=True))
     state.set_loops(stage, [*loops, *definition.reduce_axes])
     state.attach_map.attach(stage, loop)
     stage.point = point + definition.axis_indices[len(point) :]
     stage.guards = bounds_guards(point, stage.tensor.shape)
     stage.storage = box
-    return None
 
 
 def _require_same_thread(state: State, stage: Stage, reader: Stage, owner: Stage) -> None:
@@ -69,6 +75,10 @@ def _require_same_thread(state: State, stage: Stage, reader: Stage, owner: Stage
 
 def require_placeable(state: State, stage: Stage) -> None:
     checks.require_intermediate(state, stage, "move")
+    if not stage.tensor.previous or stage.scope is Scope.SHARED:
+        checks.require_unordered(stage, "move")
+    if stage.storage is not None and any(loop.is_ordered for loop in state.outer_loops(stage)):
+        raise IllegalStep(f"cannot move {stage}: it may be a part of a scan's step.")
     checks.require_plain_loops(stage, "move")
     checks.require_movable(state, stage, "move")
 
@@ -123,6 +133,7 @@ def compute_inline(state: State, stage: Stage) -> None:
 def require_inlinable(state: State, stage: Stage) -> None:
     checks.require_intermediate(state, stage, "inline")
     checks.require_whole(stage, "inline")
+    checks.require_unordered(stage, "inline")
     checks.require_movable(state, stage, "inline")
     if stage.is_reduction:
         raise IllegalStep(f"cannot inline {stage}: it is a reduction. Use compute_at.")
@@ -171,6 +182,8 @@ def _permuted(producer: Stage, positions: tuple[int | None, ...]) -> tuple[Index
 
 def _matching_axes(state: State, stage: Stage, producer: Stage, action: str) -> tuple[int | None, ...]:
     checks.require_whole(stage, action)
+    checks.require_unordered(stage, action)
+    checks.require_unordered(producer, f"fuse {stage} with")
     checks.require_plain_loops(stage, action)
     checks.require_movable(state, stage, action)
     checks.require_intermediate(state, producer, f"fuse {stage} with")

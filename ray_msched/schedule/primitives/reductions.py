@@ -21,6 +21,7 @@ def rfactor(state: State, loop: IterDomain) -> Stage:
     if not loop.is_reduction or old.combiner is None:
         raise IllegalStep(f"cannot rfactor {loop}: it is not a reduction loop.")
     checks.require_movable(state, stage, "rfactor")
+    checks.require_unordered(stage, "rfactor")
     if stage.init_loop is not None:
         raise IllegalStep(f"cannot rfactor {stage}: do so before decompose_reduction.")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ray_msched.errors import IllegalStep
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.index import Index
+from ray_msched.ir.tensor import Previous
 from ray_msched.schedule.primitives import checks
 from ray_msched.schedule.region import bounds_guards
 from ray_msched.schedule.state import Box, LoopOrder, Scope, Stage, State
@@ -25,6 +26,8 @@ def cache_read(state: State, stage: Stage, *, source: int, scope: str, widens: b
     tensor = sources[source]
     if 0 in tensor.shape:
         raise IllegalStep(f"cannot cache {tensor.name}: it is empty.")
+    if isinstance(tensor, Previous):
+        checks.require_unordered(stage, "cache the last step of")
     if tensor in state.writers:
         checks.require_whole(state.writers[tensor], "cache")
     memory = _scope(scope)
@@ -37,6 +40,7 @@ def cache_read(state: State, stage: Stage, *, source: int, scope: str, widens: b
 
 def cache_write(state: State, stage: Stage, *, scope: str) -> Stage:
     checks.require_whole(stage, "cache the writes of")
+    checks.require_unordered(stage, "cache the writes of")
     stage.scope = _scope(scope)
     compute, copy = stage.definition.writing_copy()
     state.redefine(stage, compute)
@@ -67,6 +71,7 @@ def rewrite_layout(state: State, stage: Stage) -> None:
     action = "rewrite the layout of"
     checks.require_intermediate(state, stage, action)
     checks.require_plain_loops(stage, action)
+    checks.require_unordered(stage, action)
     checks.require_movable(state, stage, action)
     if state.is_shared(stage):
         raise IllegalStep(f"cannot {action} {stage}: it is shared. Use pad_storage to spread it over banks.")

@@ -8,6 +8,7 @@ from ray_msched.errors import IllegalStep
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.index import Division, Index, piecewise
 from ray_msched.ir.pieces import FAR, Piece
+from ray_msched.schedule.primitives import checks
 from ray_msched.schedule.state import Box, LoopKind, Scope, Stage, State
 
 
@@ -53,11 +54,17 @@ def _window(state: State, stage: Stage) -> tuple[IterDomain, int]:
     if loop is None or not isinstance(box, Box) or box.folded is not None or stage.scope is Scope.SHARED:
         raise IllegalStep(f"cannot slide {stage}: use compute_at on it first, and slide it once.")
     owner = state.owner(loop)
+    checks.require_unordered(stage, "slide")
+    checks.require_unordered(owner, f"slide {stage} under")
     if loop.is_reduction or state.kind(loop) not in (LoopKind.SERIAL, LoopKind.SLIDING):
         raise IllegalStep(f"cannot slide {stage} along {loop}: that must be a serial, spatial loop.")
     # Each iteration relies on the one before, so only the last ones may be skipped.
     guards = [guard for guard in map(state.resolve, owner.guards) if loop in guard.domains]
-    if owner.definition.guarded_term[0] or not all(_only_grows(-guard, loop) for guard in guards):
+    if (
+        owner.definition.guarded_term[0]
+        or owner.definition.needed_where
+        or not all(_only_grows(-guard, loop) for guard in guards)
+    ):
         raise IllegalStep(f"cannot slide {stage} along {loop}: {owner} skips some of its iterations.")
     if any(state.kind(each) is LoopKind.SLIDING for each in stage.loops):
         raise IllegalStep(f"cannot slide {stage}: another stage slides along one of its own loops.")

@@ -83,6 +83,7 @@ def _with_tests(old: Definition, side: int, conditions: tuple[Index, ...]) -> De
 
 
 def _require_untouched(state: State, stage: Stage, action: str) -> None:
+    checks.require_unordered(stage, action)
     checks.require_whole(stage, action)
     checks.require_plain_loops(stage, action)
     checks.require_movable(state, stage, action)

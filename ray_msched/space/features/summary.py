@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 from ray_msched.ir import dtypes
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.expr import is_op, post_order
-from ray_msched.ir.index import Division, Index, Piecewise
+from ray_msched.ir.expr import Expr, is_op, post_order
+from ray_msched.ir.index import Index, Piecewise
 from ray_msched.ir.tensor import Tensor
 from ray_msched.schedule.definition import Definition
 from ray_msched.space.costs import is_costly, operation_cycles
-from ray_msched.space.patterns import share_where
+from ray_msched.space.patterns import density_of, is_selection
 
 _MOST_READS = 6  # a large stencil's reads overlap, so a few of them stand for all
-_LEAST_DENSITY = 0.01
 
 
 class Term(NamedTuple):
@@ -59,24 +58,32 @@ def summarise(definition: Definition, lanes: int) -> Summary:
         counts[tensor, terms] = counts.get((tensor, terms), 0) + 1
     operands = [Operand(t, dtypes.itemsize(t.dtype), terms, n) for (t, terms), n in counts.items()]
 
-    conditions, term = definition.guarded_term
-    in_term = set(post_order(term))
+    term = definition.guarded_term[1]
+    in_term = _typical_nodes(term)
     ops = [op for op in definition.operations if op in in_term]
-    periods = {atom for c in conditions for atom in c.terms if isinstance(atom, Division) and atom.remainder}
-    density = max(share_where(conditions), _LEAST_DENSITY)
-    for period in periods:
-        density /= period.divisor
     # A sum of products is one fused multiply-add, on two ports.
-    accumulate = 0.0 if not definition.combiner else 0.1 if is_op(term, "mul") else 0.5
+    accumulate = 0.0 if not definition.combiner else 0.1 if is_op(term, "mul", "dot16") else 0.5
     return Summary(
         tuple(operands[: 1 + _MOST_READS]),
         sum(not is_costly(op) for op in ops),
         sum(map(is_costly, ops)),
         sum(op.op == "where" for op in ops),
-        density,
+        density_of(definition),
         accumulate + sum(operation_cycles(op, lanes) for op in ops),
         accumulate + sum(operation_cycles(op, 1) for op in ops),
     )
+
+
+def _typical_nodes(term: Expr) -> set[Expr]:
+    """Of a choice by position among several formulas, only one: unrolling leaves no more."""
+    found = {term}
+    for node in reversed(post_order(term)):
+        if node in found and is_selection(node):
+            found.remove(node)
+            found.add(node.args[1])
+        elif node in found:
+            found.update(node.args)
+    return found
 
 
 def linear_terms(index: Index, divisor: int = 1, scale: int = 1) -> Iterator[tuple[IterDomain, int, int]]:

@@ -72,7 +72,11 @@ class RewriteUnboundBlock:
     def apply(self, sch: Schedule) -> bool:
         state = sch.state
         for root, demand in demands(state).items():
-            free = list(takewhile(lambda loop: not (loop.is_reduction or loop in state.kinds), root.loops))
+            free = list(
+                takewhile(
+                    lambda loop: not (loop.is_reduction or loop.is_ordered or loop in state.kinds), root.loops
+                )
+            )
             hosts = [place for place, loop in enumerate(free) if loop in state.attach_map]
             free = free[: hosts[0] + 1] if hosts else free
             if demand.blocks * demand.threads == 1 and volume(free) > 1:

@@ -55,7 +55,9 @@ def _pack_constants(sch: Schedule, stage: Stage) -> None:
         cells = volume([loop for loop in loops if read.moves_with(loop)])
         is_plain = len(accesses) == 1 and accesses[0].affine_indices is not None
         if is_constant and is_plain and 1 < cells <= _MAX_GROWTH * prod(read.tensor.shape):
-            cache = sch.cache_read(sch.get_stage(stage), read.tensor, "global")
+            cache = sch.cache_read(
+                sch.get_stage(stage), read.tensor, "global", widen=bool(stage.annotations.get(notes.WIDEN))
+            )
             _pack(sch, cache)
             sch.annotate(cache, 1, key=notes.VECTORIZE)
             sch.annotate(cache, 16, key=notes.PARALLEL)

@@ -64,7 +64,12 @@ class _Editor:
         """The innermost loop with work in it, made longer by the contiguous loops around it."""
         free: list[IterDomain] = []
         for loop in reversed(self.stage.loops):
-            if loop in self.state.kinds or loop in self.state.attach_map or loop.is_reduction:
+            if (
+                loop in self.state.kinds
+                or loop in self.state.attach_map
+                or loop.is_reduction
+                or loop.is_ordered
+            ):
                 break
             free.insert(0, loop)
         long = [position for position, loop in enumerate(free) if loop.extent > 1]
@@ -120,7 +125,12 @@ class _Editor:
         outer: list[IterDomain] = []
         count = 1
         for loop in self.stage.loops:
-            if loop.is_reduction or loop in self.state.kinds or (outer and loop is self.stage.init_loop):
+            if (
+                loop.is_reduction
+                or loop.is_ordered
+                or loop in self.state.kinds
+                or (outer and loop is self.stage.init_loop)
+            ):
                 break
             if count > 1 and any(
                 notes.SLIDE in each.annotations for each in self.state.attach_map.stages_at(loop)

@@ -15,7 +15,7 @@ class RewriteReductionBlock(UsesContext):
 
     def apply(self, sch: Schedule) -> bool:
         for stage in sch.state.stages:
-            if not stage.is_reduction or stage.init_loop is not None:
+            if not stage.is_reduction or stage.init_loop is not None or stage.definition.scattered_axis:
                 continue
             lanes = lanes_of(stage, self.context.target)
             first = next(position for position, loop in enumerate(stage.loops) if loop.is_reduction)

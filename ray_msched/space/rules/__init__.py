@@ -11,6 +11,8 @@ from ray_msched.space.rules.padding import ExtractPadding, SkipZeros
 from ray_msched.space.rules.pipelines import ExtractEdges, PipelineFusion
 from ray_msched.space.rules.reductions import AddRFactor, VectorizeReduction
 from ray_msched.space.rules.row_fusion import RowFusion
+from ray_msched.space.rules.selections import UnrollSelections
+from ray_msched.space.rules.sequences import ScheduleSequences
 from ray_msched.space.rules.tiling import MultiLevelTiling
 
 __all__ = [
@@ -29,7 +31,9 @@ __all__ = [
     "PipelineFusion",
     "RandomComputeLocation",
     "RowFusion",
+    "ScheduleSequences",
     "SkipZeros",
     "SplitAcrossBlocks",
+    "UnrollSelections",
     "VectorizeReduction",
 ]

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from math import prod
 
 from ray_msched.errors import IllegalStep
+from ray_msched.ir.dtypes import itemsize
+from ray_msched.ir.tensor import Tensor
 from ray_msched.schedule import Schedule, StageRef
 from ray_msched.schedule.state import Stage, State
 from ray_msched.space.costs import is_costly
 from ray_msched.space.patterns import volume
+
+_REUSE_WORTH_EXPANDING = 8
 
 
 class InlineConstantScalars:
@@ -31,10 +36,14 @@ class AutoInline:
         self.max_nodes = max_nodes
 
     def apply(self, sch: Schedule, stage: StageRef) -> list[Schedule]:
-        if self._pays(sch.state, sch.get(stage)):
+        state, own = sch.state, sch.get(stage)
+        expands = _expands_constants(state, own)
+        # Unpacking weights once makes them larger, which is worth trying only if each is used many times.
+        kept = [sch.copy()] if expands and _reuse(state, own) >= _REUSE_WORTH_EXPANDING else []
+        if expands or self._pays(state, own):
             with suppress(IllegalStep):
                 sch.compute_inline(stage)
-        return [sch]
+        return [*kept, sch] if own.is_inlined else [sch]
 
     def _pays(self, state: State, stage: Stage) -> bool:
         definition, consumers = stage.definition, state.consumers(stage)
@@ -48,10 +57,33 @@ class AutoInline:
         constants = state.constant_stages()
         if stage in constants and not constants.issuperset(consumers):
             return False  # it can be computed once, ahead of all calls
-        reuse = sum(volume(reader.all_axes) * count for reader, count in reads) / volume(definition.axes)
         is_cheap = (
             stage.tensor in state.dag.stages
             and state.dag.stage_analyzer.is_strictly_inlineable(stage.tensor)
             and not any(is_costly(op) for op in definition.operations)
         )
-        return reuse <= (self.max_reuse if is_cheap else self.max_costly_reuse)
+        return _reuse(state, stage) <= (self.max_reuse if is_cheap else self.max_costly_reuse)
+
+
+def _reuse(state: State, stage: Stage) -> float:
+    readers = [each.definition for each in state.consumers(stage)]
+    return sum(volume(each.all_axes) * len(each.reads_of(stage.tensor)) for each in readers) / volume(
+        stage.definition.axes
+    )
+
+
+def _expands_constants(state: State, stage: Stage) -> bool:
+    """Whether it widens narrow constant inputs for a stage that runs in every call."""
+    constants = state.constant_stages()
+    if stage not in constants or stage.is_reduction or constants.issuperset(state.consumers(stage)):
+        return False
+    inputs, pending = set(), [stage]
+    while pending:
+        inputs |= {each for each in pending[-1].definition.sources if each not in state.writers}
+        pending += state.producers(pending.pop())
+    is_narrow = any(itemsize(each.dtype) < 4 for each in inputs)
+    return is_narrow and _bytes(stage.tensor) > 1.25 * sum(map(_bytes, inputs))
+
+
+def _bytes(tensor: Tensor) -> int:
+    return prod(tensor.shape) * itemsize(tensor.dtype)

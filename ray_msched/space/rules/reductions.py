@@ -9,6 +9,8 @@ from ray_msched.space import notes
 from ray_msched.space.patterns import Pattern, fuse_epilogue, loop_refs, straighten, volume
 from ray_msched.space.protocols import UsesContext
 
+_MOST_SHARING = 4
+
 
 class AddRFactor(UsesContext):
     """Forks a long reduction with few outputs into partial results: by blocks, and interleaved."""
@@ -53,11 +55,11 @@ class VectorizeReduction(UsesContext):
 
     def apply(self, sch: Schedule, stage: StageRef) -> list[Schedule]:
         own = sch.get(stage)
-        if (
-            not own.is_reduction
-            or notes.SLIDE in own.annotations
-            or _contiguous_reduction(Pattern(sch.state, own)) is None
-        ):
+        if not own.is_reduction or notes.SLIDE in own.annotations:
+            return [sch]
+        pattern = Pattern(sch.state, own)
+        is_packed = not pattern.is_marked and (period := pattern.period()) and period[0].is_reduction
+        if not is_packed and _contiguous_reduction(pattern) is None:
             return [sch]
         along = sch.copy()
         pattern = straighten(along, stage)
@@ -106,8 +108,10 @@ class VectorizeReduction(UsesContext):
             for each in (*pattern.unit_loops, *pattern.reduction)
             if each.is_reduction and each is not loop
         ]
-        sch.reorder(*outer, *others, refs[loop], *inner)
-        for piece in inner[:-1]:
+        is_short = volume(later := pattern.reduction[pattern.reduction.index(loop) + 1 :]) <= _MOST_SHARING
+        phases = [refs[each] for each in later if is_short]
+        sch.reorder(*outer, *(each for each in others if each not in phases), refs[loop], *phases, *inner)
+        for piece in (*phases, *inner[:-1]):
             sch.unroll(piece)
         sch.vectorize(inner[-1])
         if rows:
@@ -115,8 +119,21 @@ class VectorizeReduction(UsesContext):
 
 
 def _contiguous_reduction(pattern: Pattern) -> IterDomain | None:
-    """A reduction loop along which every read that moves goes to the next element."""
-    for loop in reversed(pattern.reduction if not pattern.is_marked else []):
-        if {read.offset.stride(loop) for read in pattern.reads} <= {0, 1}:
+    """A reduction loop along which every read that moves goes to the next element.
+
+    Where several steps share an element, as two nibbles do a byte, the other reads may skip as many.
+    """
+    steps = pattern.reduction if not pattern.is_marked else []
+    for place, loop in reversed(list(enumerate(steps))):
+        strides, inside = {read.offset.stride(loop) for read in pattern.reads}, volume(steps[place + 1 :])
+        is_phase = (
+            place > 0
+            and loop.extent <= _MOST_SHARING
+            and any(
+                read.offset.stride(steps[place - 1]) == 1 and not read.moves_with(loop)
+                for read in pattern.reads
+            )
+        )
+        if not is_phase and strides <= {0, 1, inside if 1 in strides and inside <= _MOST_SHARING else 0}:
             return loop
     return None

@@ -26,10 +26,10 @@ class RowFusion(UsesContext):
         if not _gains(state, last, group):
             return [sch]
 
-        analyzer = sch.dag.stage_analyzer
+        analyzer = state.dag.stage_analyzer
         is_tiled = any(
             each.is_reduction
-            and each.tensor in sch.dag.stages
+            and each.tensor in state.dag.stages
             and analyzer.needs_multi_level_tiling(each.tensor)
             for each in (last, *group)
         )

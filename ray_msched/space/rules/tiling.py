@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.tensor import Previous
 from ray_msched.schedule import LoopRef, Schedule, StageRef
 from ray_msched.schedule.primitives.placement import Location
 from ray_msched.schedule.tiles import lanes_of
@@ -15,6 +16,7 @@ from ray_msched.space.rules.register_tiles import register_tiles
 
 _LONG_REDUCTION = 256
 _MOST_BLOCKED_LOOPS = 4
+_REUSE_WORTH_WIDENING = 64
 _TRANSPOSE_TILES = (32, 16, 64, 128)
 
 
@@ -50,6 +52,15 @@ class MultiLevelTiling(UsesContext):
         lanes = lanes_of(own, self.context.target)
         if is_minor(sch.state, own) or notes.SLIDE in own.annotations:
             _tile_plainly(sch, stage, pattern, lanes)
+            return [sch]
+        if own.definition.index_sources and not any(
+            pattern.is_reused_along(read)
+            for read in pattern.reads
+            if None not in own.definition.reads_of(read.tensor)[0].indices
+            and read.moves_with(pattern.spatial[-1])
+        ):
+            # Rows that data picks have nothing in common, so each is taken by itself, as whole as can be.
+            _tile_plainly(sch, stage, pattern, 2 * lanes)
             return [sch]
         plans = [
             (vector, blocking) for vector in _vector_loops(pattern, lanes) for blocking in _blockings(pattern)
@@ -147,7 +158,15 @@ def _offer_packing(sch: Schedule, stage: StageRef, pattern: Pattern, vector: Ite
         is_fixed = tensor.constant or tensor in constants  # RewriteLayout packs these ahead of the call
         is_placed = tensor in state.writers and state.writers[tensor].storage is not None
         is_plain = len(accesses) == 1 and accesses[0].affine_indices is not None and 0 not in tensor.shape
-        if is_fixed or is_placed or not is_plain or not pattern.is_reused_along(read):
+        if is_placed or not is_plain or isinstance(tensor, Previous) or not pattern.is_reused_along(read):
+            continue
+        if is_fixed:
+            if (
+                definition.working_type(tensor) != tensor.dtype
+                and notes.WIDEN not in sch.get(stage).annotations
+            ):
+                is_reused = volume(pattern.is_reused_along(read)) >= _REUSE_WORTH_WIDENING
+                sch.annotate(stage, sch.sample_categorical([0, 1], decision=int(is_reused)), key=notes.WIDEN)
             continue
         if not read.moves_with(vector):
             if definition.working_type(tensor) != tensor.dtype:

@@ -8,9 +8,9 @@ import numpy as np
 
 from ray_msched.errors import Error
 from ray_msched.ir.dtypes import numpy_dtype
+from ray_msched.ir.reference.inputs import Case
 from ray_msched.runtime.call.cuda.device import Device, Memory, Module, download, upload
 from ray_msched.runtime.call.memory import size_in_bytes
-from ray_msched.runtime.measure.inputs import Case
 from ray_msched.runtime.measure.verify import (
     GUARD,
     GUARD_BYTES,

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
 from ray_msched.errors import Error
-from ray_msched.ir import ComputeDAG
+from ray_msched.ir.dag import ComputeDAG
 from ray_msched.ir.dtypes import is_float, is_signed, numpy_dtype
 from ray_msched.ir.expr import Read, Reduce, post_order
-from ray_msched.ir.reference import Expected, expect
+from ray_msched.ir.reference.expected import Expected, expect
 from ray_msched.ir.reference.reductions import LONGEST_CHAIN
 from ray_msched.ir.tensor import Tensor
 
@@ -27,6 +28,8 @@ class Draw:
     true_share: float = 0.5
     whole: bool = False
     positive_vectors: bool = False
+    decades: float = 0.0
+    """Each slice along a float input's last axis is scaled by up to so many powers of ten, either way."""
 
 
 # Each is tried in turn until the reference says something. The later ones suit variances and logarithms,
@@ -46,6 +49,8 @@ SMALL_INTEGERS = (
 )
 # The rounding errors of random terms cancel. Those of equal terms add up, and so show a sum's drift.
 EQUAL = (Draw((0.7, 0.7), (1, 1)),)
+# Where an algorithm that cancels large terms loses its accuracy: far from zero, and of unlike sizes.
+BADLY_SCALED = ((Draw((100, 101), (100, 101)),), (Draw((0, 1), (0, 100), negative_share=0.5, decades=2),))
 
 
 @dataclass(frozen=True)
@@ -84,6 +89,19 @@ def draw_case(dag: ComputeDAG, name: str, draws: Sequence[Draw], seed: int) -> C
     if best is None:
         raise Error(f"No random inputs suit {dag.name}: {failure} Pass valid arrays as inputs=.")
     return best[1]
+
+
+def badly_scaled_cases(dag: ComputeDAG, seed: int) -> list[Case]:
+    """Only those on which the computation stays finite, since a tolerance promises nothing elsewhere."""
+    cases = []
+    for draws in BADLY_SCALED:
+        with suppress(Error):
+            cases.append(draw_case(dag, "badly scaled inputs", draws, seed))
+    return [
+        case
+        for case in cases
+        if all(np.isfinite(each.tolerance + each.value).all() for each in case.expected)
+    ]
 
 
 def has_long_sum(dag: ComputeDAG) -> bool:
@@ -130,6 +148,8 @@ def _values(tensor: Tensor, draw: Draw, rng: np.random.Generator) -> np.ndarray:
         values = rng.random(size, np.float64 if tensor.dtype == "float64" else np.float32)
         values = values * (draw.floats[1] - draw.floats[0]) + draw.floats[0]
         values = values.round() if draw.whole else values
+        if draw.decades and size and tensor.ndim:
+            values *= np.resize(10 ** rng.uniform(-draw.decades, draw.decades, tensor.shape[-1]), size)
     has_sign = is_float(tensor.dtype) or is_signed(tensor.dtype)
     if has_sign and draw.negative_share and not (draw.positive_vectors and len(tensor.shape) <= 1):
         values *= 1 - 2 * (rng.random(size, np.float32) < draw.negative_share).astype(np.int8)

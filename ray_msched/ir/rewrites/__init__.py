@@ -1,0 +1,23 @@
+"""From a DAG to a cheaper DAG that computes the same. Each rewrite sees access patterns, never names."""
+
+from ray_msched.ir.rewrites.contractions import ExpandDistances, OrderContractions
+from ray_msched.ir.rewrites.integers import NarrowIntegers, PairIntegers
+from ray_msched.ir.rewrites.masks import SkipMasked
+from ray_msched.ir.rewrites.sequences import FindScans, FindScatters
+from ray_msched.ir.rewrites.stages import Rewrite, replacing_stages
+from ray_msched.ir.rewrites.windows import SeparateWindows
+from ray_msched.ir.rewrites.winograd import Winograd
+
+__all__ = [
+    "ExpandDistances",
+    "FindScans",
+    "FindScatters",
+    "NarrowIntegers",
+    "OrderContractions",
+    "PairIntegers",
+    "Rewrite",
+    "SeparateWindows",
+    "SkipMasked",
+    "Winograd",
+    "replacing_stages",
+]
