@@ -73,8 +73,11 @@ def halide(case: str, image: np.ndarray, out: np.ndarray, border: str = "clamp",
     os.environ["HL_NUM_THREADS"] = str(_THREADS)
     import halide as hl
 
-    given, x, y, channel = hl.Buffer(image), hl.Var("x"), hl.Var("y"), [hl.Var("c")][: image.ndim - 2]
-    axes, (height, width) = [*channel, x, y], image.shape[:2]
+    # A pixel's channels lie side by side, so they are a part of the row.
+    (height, width), channels = image.shape[:2], image[0, 0].size
+    rows, written = (hl.Buffer(each.reshape(height, -1)) for each in (image, out))
+    given, axes = hl.ImageParam(rows.type(), 2), [hl.Var("x"), hl.Var("y")]
+    x, y = axes
 
     def stage(value: Any) -> Any:
         function = hl.Func()
@@ -90,7 +93,13 @@ def halide(case: str, image: np.ndarray, out: np.ndarray, border: str = "clamp",
         return hl.clamp(hl.likely(index), 0, extent - 1)
 
     def at(source: Any, dy: int = 0, dx: int = 0) -> Any:
-        return source[[*channel, inside(x + dx, width) if dx else x, inside(y + dy, height) if dy else y]]
+        beside = inside(x + dx, width)
+        if channels > 1:
+            moved = x + dx * channels
+            is_out = (moved < 0) | (moved >= width * channels)
+            edge = inside(x / channels + dx, width) * channels + x % channels
+            beside = hl.clamp(hl.select(is_out, edge, hl.likely(moved)), 0, width * channels - 1)
+        return source[beside if dx else x, inside(y + dy, height) if dy else y]
 
     if case == "harris":
         sobel = {-1: 1, 0: 2, 1: 1}
@@ -111,15 +120,16 @@ def halide(case: str, image: np.ndarray, out: np.ndarray, border: str = "clamp",
                 if is_bytes
                 else 2 * at(given) - value
             )
-    result, written = stage(value), hl.Buffer(out)
-    for dim, (axis, extent) in enumerate(zip(axes, reversed(image.shape), strict=True)):
-        result.set_estimate(axis, 0, extent).bound(axis, 0, extent)
-        result.output_buffer().dim(dim).set_stride(written.dim(dim).stride())
+    result = stage(value)
+    for dim, (axis, extent) in enumerate(zip(axes, (width * channels, height), strict=True)):
+        result.set_estimate(axis, 0, extent)
+        given.dim(dim).set_bounds(0, extent).set_estimate(0, extent)
+        result.output_buffer().dim(dim).set_bounds(0, extent)
     hl.load_plugin(str(next(Path(hl.__file__).parent.rglob("libautoschedule_adams2019.so"))))
     pipeline, target = hl.Pipeline(result), hl.get_host_target()
     pipeline.apply_autoscheduler(target, hl.AutoschedulerParams("Adams2019", {"parallelism": str(_THREADS)}))
-    compiled = pipeline.compile_to_callable([], target)
-    return lambda: (compiled(written), out)[1]
+    compiled = pipeline.compile_to_callable([given], target)
+    return lambda: (compiled(rows, written), out)[1]
 
 
 @peer("NumPy", "matvec")
@@ -140,8 +150,18 @@ def pytorch(case: str, *arrays: np.ndarray, group: int = 128, **_: Any) -> Call:
         return lambda: torch.nn.functional.embedding_bag(words, first, starts, mode="sum")
     codes = torch.stack([first & 15, first >> 4], -1).reshape(len(first), -1).int()
     packed = torch.ops.aten._convert_weight_to_int4pack_for_cpu(codes, 1)
-    scales = torch.stack([second.T, torch.zeros_like(second.T)], -1).contiguous()
-    return lambda: torch.ops.aten._weight_int4pack_mm_for_cpu(rest[0][None], packed, group, scales)[0]
+    # Its fast path takes bfloat16.
+    scales, x = (
+        torch.stack([second.T, torch.zeros_like(second.T)], -1).bfloat16().contiguous(),
+        rest[0][None].bfloat16(),
+    )
+    return lambda: torch.ops.aten._weight_int4pack_mm_for_cpu(x, packed, group, scales)[0].float()
+
+
+@peer("ONNX Runtime in uint8", "matmul_int8")
+def onnx_runtime_unsigned(case: str, x: np.ndarray, w: np.ndarray, out: np.ndarray, **_: Any) -> Call:
+    """With zero points. uint8 times int8 is faster still without VNNI, but saturates."""
+    return onnx_runtime(case, x.view("uint8") ^ 128, w.view("uint8") ^ 128, out)
 
 
 @peer("ONNX Runtime", "matmul_int8")
@@ -154,10 +174,12 @@ def onnx_runtime(case: str, x: np.ndarray, w: np.ndarray, out: np.ndarray, **_: 
         onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
         for name, a in (("x", x), ("y", out))
     ]
-    node = onnx.helper.make_node("MatMulInteger", ["x", "w"], ["y"])
-    graph = onnx.helper.make_graph(
-        [node], case, values[:1], values[1:], [onnx.numpy_helper.from_array(w, "w")]
-    )
+    node = onnx.helper.make_node("MatMulInteger", ["x", "w", "zero", "zero"], ["y"])
+    constants = [
+        onnx.numpy_helper.from_array(*each)
+        for each in ((w, "w"), (np.array(128 * (x.dtype == np.uint8), x.dtype), "zero"))
+    ]
+    graph = onnx.helper.make_graph([node], case, values[:1], values[1:], constants)
     model = onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 13)])
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = _THREADS

@@ -69,7 +69,7 @@ def race(plan: Plan, spec: str, entries: dict[str, Entry]) -> dict[str, list[flo
                 _check(
                     f"{name} on {spec}",
                     folder / f"{name}.npz",
-                    [_as_a_library(each) for each in case.expected]
+                    [_as_a_library(each, spec) for each in case.expected]
                     if entries[name].kind == "peer"
                     else case.expected,
                 )
@@ -82,9 +82,10 @@ def race(plan: Plan, spec: str, entries: dict[str, Entry]) -> dict[str, list[flo
     return times
 
 
-def _as_a_library(expected: Expected) -> Expected:
+def _as_a_library(expected: Expected, spec: str) -> Expected:
     """A peer may use any algorithm, and so round in its own way."""
-    slack = 1e-4 * np.abs(expected.value).max() * (expected.value.dtype.kind == "f")
+    share = 1e-2 if "int4" in spec else 1e-4  # PyTorch takes that one in bfloat16
+    slack = share * np.abs(expected.value).max() * (expected.value.dtype.kind == "f")
     return Expected(expected.value, np.maximum(expected.tolerance, slack), expected.name)
 
 

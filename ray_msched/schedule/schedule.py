@@ -78,10 +78,13 @@ class Schedule:
         """What a handle stands for now, to inspect. This records nothing."""
         return self._resolve((ref,))[0]
 
-    def use_variant(self, variant: ComputeDAG, name: str) -> None:
-        """Schedule a rewrite of the DAG in its place, as the first step. The caller vouches for it."""
-        text = json.dumps(variant.as_json(), separators=(",", ":"))
-        self._step("use_variant", (), {"name": name, "of": strict_hash(self.dag), "dag": text})
+    def use_variant(self, dag: ComputeDAG | str, name: str, of: str | None = None) -> None:
+        """Schedule a rewrite of the DAG in its place, as the first step. The caller vouches for it.
+
+        A trace gives it as JSON, with the hash of the computation that it is a variant `of`.
+        """
+        text = dag if isinstance(dag, str) else json.dumps(dag.as_json(), separators=(",", ":"))
+        self._step("use_variant", (), {"name": name, "of": of or strict_hash(self.dag), "dag": text})
 
     def get_stage(self, stage: Tensor | str | Stage | int) -> StageRef:
         """The stage that computes a tensor or has a name. The trace keeps its number, never the name."""
@@ -145,15 +148,17 @@ class Schedule:
         """A placed stage keeps its rows from one iteration to the next, and computes only new ones."""
         self._step("slide", (stage,))
 
-    def cache_read(
-        self, stage: StageRef, source: Tensor | str | int, scope: str = "stack", *, widen: bool = True
-    ) -> StageRef:
-        """A new stage that copies one of the tensors that `stage` reads, for `stage` to read instead.
+    def cache_read(self, stage: StageRef, source: Tensor | str | int, scope: str = "stack") -> StageRef:
+        """A new stage that copies one of the tensors that `stage` reads, for `stage` to read instead."""
+        return self._step("cache_read", (stage,), {"source": self._source(stage, source), "scope": scope})
 
-        With `widen`, it also makes a conversion to a wider type that every read would make.
-        """
-        attrs = {"source": self._source(stage, source), "scope": scope}
-        return self._step("cache_read" if widen else "cache_unconverted", (stage,), attrs)
+    def cache_unconverted(
+        self, stage: StageRef, source: Tensor | str | int, scope: str = "stack"
+    ) -> StageRef:
+        """As `cache_read`, but a copy that every read widens stays in its narrow type."""
+        return self._step(
+            "cache_unconverted", (stage,), {"source": self._source(stage, source), "scope": scope}
+        )
 
     def cache_edges(self, stage: StageRef, source: Tensor | str | int) -> StageRef:
         """A new stage that extends a tensor which `stage` reads clamped, reflected or wrapped."""

@@ -17,11 +17,13 @@ from ray_msched.schedule.instruction import KINDS
 from ray_msched.target import Target, probe_cpu, resolve_target
 from tests.cuda.emulation import ORDERS, Emulation
 from tests.fuzz.dags import exact_reduction, random_case
-from tests.fuzz.schedules import GPU_KINDS, from_primitives, from_space
+from tests.fuzz.patterns import pattern_case
+from tests.fuzz.schedules import GPU_KINDS, PATTERN_KINDS, from_primitives, from_space
 from tests.fuzz.standalone import Executable, Failure, Toolchain
 
 BATCH = 12
 PROGRAMS_IN_CI = 108
+PATTERNS = 1_200_000  # from this seed on, computations are those of patterns.py
 _PER_DAG = 3  # programs that share a DAG and its reference; the last comes from the default space
 _USUAL_SOURCE_BYTES = 8000  # most longer programs are drawn again, since they would take nearly all the time
 _X86 = ("x86-64-v3", "x86-64-v2", "x86-64-v3", "x86-64", "x86-64-v4")
@@ -48,9 +50,12 @@ class Case:
 
     def prepare(self, references):
         family = self.seed // _PER_DAG
-        is_tiled = family % 4 == 1
+        is_pattern = self.seed >= PATTERNS
+        is_tiled = family % 4 == 1 and not is_pattern
         if family not in references:
-            dag, inputs = (exact_reduction if is_tiled else random_case)(Random(family))
+            dag, inputs = (pattern_case if is_pattern else exact_reduction if is_tiled else random_case)(
+                Random(family)
+            )
             references[family] = dag, inputs, _expected(dag, inputs)
         self.dag, self.inputs, self.expected = references[family]
         rng = Random(f"schedule {self.seed}")
@@ -59,11 +64,12 @@ class Case:
         self.runs = ORDERS if is_gpu else (threads,)
         is_sampled = self.seed % _PER_DAG == _PER_DAG - 1 and not is_tiled
         allowed = _USUAL_SOURCE_BYTES * (6 if rng.random() < (0.25 if is_sampled else 0.04) else 1 + is_tiled)
+        allowed *= 3 if is_pattern else 1
         for attempt in count():
             self.sch = (
                 from_space(self.dag, self.target, rng)
                 if is_sampled
-                else from_primitives(self.dag, rng, is_gpu, is_tiled)
+                else from_primitives(self.dag, rng, is_gpu, is_tiled, self.target if is_pattern else None)
             )
             self.program = self.generated(self.sch)
             if len(self.program.source) < allowed * 1.5**attempt:
@@ -110,7 +116,8 @@ def run_campaign(seed, programs, isa=None, compiler=None, sanitize=False):
     """Programs `seed`, `seed + 1` and so on. Without `isa`, batches take the sets in turn."""
     is_gpu = (isa or "").startswith("sm_")
     # Random steps never lay out a matrix fragment, so tensorize has tests of its own.
-    report = Report(set(KINDS) - ({"tensorize"} if is_gpu else GPU_KINDS))
+    kinds = PATTERN_KINDS if seed >= PATTERNS else set(KINDS) - PATTERN_KINDS
+    report = Report(kinds - ({"tensorize", "slide"} if is_gpu else GPU_KINDS))
     turns = [Toolchain(isa, compiler, sanitize)] if isa else present_toolchains(compiler, sanitize)
     for start in range(seed, seed + programs, BATCH):
         toolchain = turns[start // BATCH % len(turns)]

@@ -10,6 +10,7 @@ from ray_msched.space import TuneContext
 from tests.fuzz.standalone import Failure
 
 _FACTORS = (1, 2, 2, 3, 3, 4, 4, 5, 7, 8, 8, 12, 16, 17, 24)
+PATTERN_KINDS = {"use_variant", "slide", "cache_edges", "cache_unconverted"}
 GPU_KINDS = {"bind", "pipeline", "tensorize"}
 _MAX_WORK = 1_000_000  # stores run; recomputing under inner loops multiplies them
 _MAX_COPIES = 16  # keeps each compile short
@@ -26,9 +27,14 @@ def from_space(dag, target, rng):
     return sch
 
 
-def from_primitives(dag, rng, is_gpu=False, is_tiled=False):
+def from_primitives(dag, rng, is_gpu=False, is_tiled=False, target=None):
+    """With a target, it starts from one of the variants, and takes the steps that pipelines need."""
+    variants = [each for each in TuneContext(dag, target).variants() if not each.fault] if target else []
     while True:
-        sch = (_GpuWalk if is_gpu else _TilingWalk if is_tiled else _Walk)(dag, rng).run()
+        walk = (_GpuWalk if is_gpu else _TilingWalk if is_tiled else _Walk)(dag, rng)
+        if variants:
+            walk.for_patterns(rng.choice(variants), is_gpu)
+        sch = walk.run()
         state = sch.state
         work = max(
             (prod(each.extent for each in state.outer_loops(s) + s.loops) for s in state.stages), default=0
@@ -80,6 +86,38 @@ class _Walk:
             (self.pad_storage, 0.2),
             (self.set_scope, 0.1),
         )
+
+    def for_patterns(self, variant, is_gpu):
+        if variant.dag is not self.sch.dag:
+            self.sch.use_variant(variant.dag, variant.name)
+        place = [step for step, _ in self.plan].index(self.compute_at)
+        slides = [] if is_gpu else [(self.slide, 0.8)]
+        plan = [
+            (self.cache_edges, 0.3),
+            (self.cache_unconverted, 0.1),
+            *self.plan[:place],
+            (self.under_a_row, 0.5),
+        ]
+        self.plan = [*plan, self.plan[place], *slides, *self.plan[place + 1 :], *slides]
+
+    def under_a_row(self, stage):
+        for reader in self.state.consumers(self.sch.get(stage))[:1]:
+            self.sch.compute_at(
+                stage,
+                self.rng.choice(
+                    self.sch.get_loops(self.sch.get_stage(self.state.root_of(reader)))[:2]
+                    or [self.loop(stage)]
+                ),
+            )
+
+    def slide(self, stage):
+        self.sch.slide(stage)
+
+    def cache_edges(self, stage):
+        self.sch.cache_edges(stage, self.rng.randrange(2))
+
+    def cache_unconverted(self, stage):
+        self.sch.cache_unconverted(stage, 0, self.scope())
 
     def run(self):
         rng, visited = self.rng, set()

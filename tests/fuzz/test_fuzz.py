@@ -14,6 +14,13 @@ def test_random_programs_are_right_and_use_every_primitive():
     assert not report.unused
 
 
+@pytest.mark.parametrize(("isa", "programs"), [(None, 60), ("sm_90", 24)])
+def test_pipelines_scans_and_rewrites_are_right(isa, programs):
+    report = run_campaign(campaign.PATTERNS, programs, isa)
+    assert not report.failures, "\n\n".join(report.failures)
+    assert isa or not report.unused
+
+
 def test_random_cuda_programs_are_right_in_emulation():
     report = run_campaign(seed=0, programs=96, isa="sm_90")
     assert not report.failures, "\n\n".join(report.failures)

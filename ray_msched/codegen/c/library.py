@@ -89,12 +89,10 @@ class Library:
         if name == "splat":
             return Template("$E x", f"return ($T){{{', '.join('x' * width)}}};")
         if name.startswith("as_"):
-            wanted = self.type(name.removeprefix("as_"), width)
-            if is_float or dtypes.is_float(name.removeprefix("as_")):
-                return Template("$T x", f"return __builtin_convertvector(x, {wanted});", wanted)
-            return Template(
-                "$T x", f"return ({wanted}){{{', '.join(f'x[{i}]' for i in range(width))}}};", wanted
-            )
+            return self._conversion(dtype, name.removeprefix("as_"), width)
+        if name == "first":
+            short = self.type(dtype, active)
+            return Template("$T x", f"{short} y;\n__builtin_memcpy(&y, &x, sizeof y);\nreturn y;", short)
         if name == "load":
             return Template("const $E *p", f"return ($T){{{', '.join(f'p[{i}]' for i in range(active))}}};")
         if name == "store":
@@ -107,6 +105,18 @@ class Library:
         result = "$T" if scalar.returns == "$T" else self.type("float32", width)
         body = f"{result} y = {{0}};\nfor (int lane = 0; lane < {width}; lane++) y[lane] = {call};\nreturn y;"
         return Template(scalar.parameters, body, result)
+
+    def _conversion(self, source: str, dtype: str, width: int) -> Template:
+        """Spelled in the ways that gcc makes one or two instructions of."""
+        wanted, every = self.type(dtype, width), dtypes.itemsize(source) // dtypes.itemsize(dtype)
+        if dtypes.is_float(source) or dtypes.is_float(dtype):
+            return Template("$T x", f"return __builtin_convertvector(x, {wanted});", wanted)
+        if every == 4 and dtypes.itemsize(source) * width == 32:
+            order = ", ".join(str(lane % width * every) for lane in range(every * width))
+            whole, mask = (self.type(each, every * width) for each in (dtype, mask_of(dtype)))
+            first = self.helper("first", dtype, every * width, width)
+            return Template("$T x", f"return {first}(MS_SHUFFLE({mask}, ({whole})x, {order}));", wanted)
+        return Template("$T x", f"return ({wanted}){{{', '.join(f'x[{i}]' for i in range(width))}}};", wanted)
 
     def _scalar_template(self, name: str, dtype: str) -> Template:
         if name in templates.COMPARISONS:

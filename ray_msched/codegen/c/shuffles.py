@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from math import gcd
 
 from ray_msched.codegen.c.library import Library, mask_of
+from ray_msched.ir import dtypes
 from ray_msched.ir.index import Index
 
 _MOST_LOADS = 4
+_SHUFFLED_BYTES = 16  # shorter vectors have no shuffles of their own
 
 
 def shuffled(
@@ -17,11 +19,11 @@ def shuffled(
     width: int,
     places: Sequence[Index | None],
     size: int,
-    load: Callable[[Index, int], str],
+    load: Callable[[Index, int, int], str],
 ) -> str | None:
     """None if a lane-by-lane load is as good. A lane without a place is zero.
 
-    `size` is the buffer's, and `load(index, count)` gives a vector that begins with so many elements.
+    `size` is the buffer's, and `load(index, count, width)` gives a vector that begins with so many elements.
     """
     known = [place for place in places if place]
     if len(known) < 3 or any(place.terms != known[0].terms for place in known):
@@ -29,6 +31,8 @@ def shuffled(
     low, high = min(each.constant for each in known), max(each.constant for each in known)
     if high - low >= min(_MOST_LOADS, len(known) // 2) * width:
         return None
+    wanted, whole = width, _SHUFFLED_BYTES // dtypes.itemsize(dtype)
+    width = whole if width < whole <= high - low + 1 else width
     base, count = Index(known[0].terms), width
     if high - low + 1 >= width:
         starts = [*range(low, high - width + 1, width), high - width + 1]
@@ -48,17 +52,17 @@ def shuffled(
                 lanes[lane] = width + place.constant - start
         return ", ".join(map(str, lanes))
 
-    text = load(base + starts[0], count)
+    text = load(base + starts[0], count, width)
     order = [
         place.constant - starts[0] if place and place.constant < starts[0] + width else 0 for place in places
     ]
     order += [0] * (width - len(order))
     for start in starts[1:]:
         text, order = (
-            f"MS_BLEND({mask}, {text}, {load(base + start, count)}, {picks(start, order)})",
+            f"MS_BLEND({mask}, {text}, {load(base + start, count, width)}, {picks(start, order)})",
             list(range(width)),
         )
     if len(starts) == 1 or None in places:
         kept = [width if lane < len(places) and not places[lane] else each for lane, each in enumerate(order)]
         text = f"MS_BLEND({mask}, {text}, {zero}, {', '.join(map(str, kept))})"
-    return text
+    return text if width == wanted else f"{library.helper('first', dtype, width, wanted)}({text})"

@@ -59,10 +59,11 @@ class _StorePrinter:
                 operands.append(Operand(place, node.dtype))
                 continue
             operand = self._node(node, [operands[arg] for arg in node.args])
-            is_shared = uses[position] > 1 and operand.constant is None
-            operands.append(
-                self._named(operand) if is_shared or len(operand.text) > _LONGEST_INLINE else operand
-            )
+            is_worth_a_name = (uses[position] > 1 and operand.constant is None) or len(
+                operand.text
+            ) > _LONGEST_INLINE
+            is_remade = isinstance(node, IndexValue) and operand.is_vector  # by each cast of it
+            operands.append(self._named(operand) if is_worth_a_name and not is_remade else operand)
         self._write(operands[-1])
         return self.printed
 
@@ -153,15 +154,17 @@ class _StorePrinter:
             text = self.names.buffer(load.buffer)
         else:
             text = self._vector_or_zero(
-                load, load.conditions, self._consecutive(load, offsets, load.index, active)
+                load, load.conditions, self._consecutive(load, offsets, load.index, active, self.width)
             )
         return self.operations.from_memory(text, load.dtype, True)
 
-    def _consecutive(self, load: Load, offsets: Sequence[Operand], index: Index, count: int) -> str:
+    def _consecutive(
+        self, load: Load, offsets: Sequence[Operand], index: Index, count: int, width: int
+    ) -> str:
         stored, address = stored_as(load.dtype), f"&{self._element(load.buffer, index, 0, offsets)}"
-        if count < self.width:
-            return f"{self.library.helper('load', stored, self.width, count)}({address})"
-        return f"(*(const {self.library.unaligned_type(stored, self.width)} *){address})"
+        if count < width:
+            return f"{self.library.helper('load', stored, width, count)}({address})"
+        return f"(*(const {self.library.unaligned_type(stored, width)} *){address})"
 
     def _shuffled(self, load: Load, offsets: Sequence[Operand]) -> str | None:
         if offsets or load.buffer.is_variable:

@@ -55,8 +55,12 @@ def _pack_constants(sch: Schedule, stage: Stage) -> None:
         cells = volume([loop for loop in loops if read.moves_with(loop)])
         is_plain = len(accesses) == 1 and accesses[0].affine_indices is not None
         if is_constant and is_plain and 1 < cells <= _MAX_GROWTH * prod(read.tensor.shape):
-            cache = sch.cache_read(
-                sch.get_stage(stage), read.tensor, "global", widen=bool(stage.annotations.get(notes.WIDEN))
+            widens = (
+                stage.annotations.get(notes.WIDEN)
+                or stage.definition.working_type(read.tensor) == read.tensor.dtype
+            )
+            cache = (sch.cache_read if widens else sch.cache_unconverted)(
+                sch.get_stage(stage), read.tensor, "global"
             )
             _pack(sch, cache)
             sch.annotate(cache, 1, key=notes.VECTORIZE)
