@@ -11,8 +11,10 @@
 #endif
 #ifdef __clang__
 #define MS_SHUFFLE(mask, x, ...) __builtin_shufflevector(x, x, __VA_ARGS__)
+#define MS_BLEND(mask, x, y, ...) __builtin_shufflevector(x, y, __VA_ARGS__)
 #else
 #define MS_SHUFFLE(mask, x, ...) __builtin_shuffle(x, (mask){__VA_ARGS__})
+#define MS_BLEND(mask, x, y, ...) __builtin_shuffle(x, y, (mask){__VA_ARGS__})
 /* That pass reads and writes back elements beyond a short loop's end, which may be another thread's. */
 #pragma GCC optimize("no-predictive-commoning", "wrapv", "no-strict-aliasing")
 #endif
