@@ -17,6 +17,7 @@ EARLY = 16  # trials
 
 
 def main(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
     db = folder / "study.db"
     experiment = Path(__file__).with_suffix(".toml")
     subprocess.run([sys.executable, "-m", "ray_msched", "run", experiment, "--db", db], check=True)

@@ -20,7 +20,7 @@ _READ_BYTES = 32 << 20
 _ACCUMULATORS = range(12)
 
 
-def write_probes(dag: ComputeDAG, target: Target, folder: Path) -> dict[str, float]:
+def write_probes(dag: ComputeDAG, arithmetic: float, target: Target, folder: Path) -> dict[str, float]:
     """Saves the kernels `compute` and `memory`. A probe's time, times its factor, bounds the case's."""
     lanes, threads = target.vector_bytes // 4, target.threads
     updates = " ".join(f"s{i} = s{i} * a + a;" for i in _ACCUMULATORS)
@@ -39,7 +39,7 @@ def write_probes(dag: ComputeDAG, target: Target, folder: Path) -> dict[str, flo
     _save(folder / "memory", target, vectors, memory)
 
     flops = 2 * _STEPS * len(_ACCUMULATORS) * lanes * threads
-    return {"compute": dag.flop_count / flops, "memory": size / (passes * read)}
+    return {"compute": arithmetic / flops, "memory": size / (passes * read)}
 
 
 def _save(path: Path, target: Target, vectors: int, loop: str) -> None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ray_msched.errors import Error
 from ray_msched.target import Target
+from ray_msched.target.isa import EXTENSIONS
 
 ALIGNMENT = 64
 VECTOR_ALIGNMENT = 16
@@ -68,6 +69,17 @@ class Program:
             raise Error(self.index_errors[status - 1])
         if status:
             raise Error(f"The kernel returned the unknown status {status}. Build it again.")
+
+    @property
+    def needs(self) -> Target:
+        """Its target, with only the extensions that the source uses."""
+        used = tuple(name for name in self.target.extensions if EXTENSIONS[name].macro in self.source)
+        return self.target if used == self.target.extensions else replace(self.target, extensions=used)
+
+    @property
+    def isa(self) -> str:
+        """As in `armv8-a+dotprod`."""
+        return "+".join((self.target.isa, *self.needs.extensions))
 
     @property
     def status_offset(self) -> int:

@@ -113,6 +113,9 @@ class ValueBuilder:
         return self.add(Apply(op, args, dtype or self.nodes[args[-1]].dtype))
 
     def combine(self, combiner: str, first: int, second: int) -> int:
+        term = self.nodes[second]
+        if combiner == "sum" and isinstance(term, Apply) and term.op in ("dot8", "udot8"):
+            return self.apply(f"{term.op}_onto", first, *term.args)  # their instructions accumulate
         return self.apply(combining_op(combiner, self.nodes[first].dtype), first, second)
 
     def extend(self, value: Value, change: Callable[[Node], Node] = lambda node: node) -> int:

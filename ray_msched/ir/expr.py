@@ -17,9 +17,11 @@ POSITIONS = ("argmax", "argmin")
 
 # Operations that only rewrites make, with their numbers of operands:
 # `dot16(a, b)` takes two int32 as pairs of int16, and gives the sum of the two products;
+# `dot8(a, b)` does so with four int8, and `udot8` with four uint8 in `a`;
 # `picks(label, axis)` is `label == axis`, and marks its reduction as a scatter;
 # `needed(test, value)` is `value` where the test holds, and anything elsewhere.
-INTERNAL = {"dot16": 2, "picks": 2, "needed": 2}
+DOT_PRODUCTS = {"dot16": ("int16", "int16"), "dot8": ("int8", "int8"), "udot8": ("uint8", "int8")}
+INTERNAL = dict.fromkeys((*DOT_PRODUCTS, "picks", "needed"), 2)
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[..., Expr]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from math import prod
 
-from ray_msched.ir.dtypes import is_float
-from ray_msched.ir.expr import Expr, Read, Reduce, is_op, post_order
+from ray_msched.ir.dtypes import is_float, itemsize
+from ray_msched.ir.expr import DOT_PRODUCTS, Expr, Op, Read, Reduce, is_op, post_order
 from ray_msched.ir.promotion import COMPARISONS
 from ray_msched.ir.tensor import Tensor
 
@@ -24,8 +24,8 @@ def flop_count(tensor: Tensor) -> int:
             total = 0
         elif isinstance(node, Reduce):
             total = prod(axis.extent for axis in node.axes) * (1 + args[0])
-        elif is_op(node, "dot16"):
-            total = sum(args) + 3
+        elif isinstance(node, Op) and node.op in DOT_PRODUCTS:
+            total = sum(args) + 8 // itemsize(DOT_PRODUCTS[node.op][0]) - 1
         elif is_op(node, "where"):
             total = args[0] + max(args[1:])
         else:

@@ -19,16 +19,18 @@ def tune_model(
     seconds: float | None = None,
     db: str | os.PathLike[str] = "tuning.db",
     target: str | Target = "cpu",
+    tolerance: float | None = None,
     **options: Any,
 ) -> ModelSummary:
     """Tune a PyTorch model's subgraphs for inference, for `torch.compile(model, backend="ray_msched")`.
 
     `example_inputs` is a tensor, a tuple of arguments or a dict of keyword arguments. Equal subgraphs are one
     task, weighted by their count. Takes the options of `tune_many`; with no budget, it is 64 trials a task.
+    `tolerance` is each subgraph's.
     """
     started = time.monotonic()
     from ray_msched.pytorch import tuning
 
     return tuning.tune_model(
-        started, model, example_inputs, target, {"seconds": seconds, "db": db, **options}
+        started, model, example_inputs, target, tolerance, {"seconds": seconds, "db": db, **options}
     )

@@ -71,10 +71,13 @@ class _Library:
     def _with_kernels(self, module: GraphModule, weights: Collection[int]) -> GraphModule:
         subgraphs = partition(module.graph, weight_nodes(module, weights)).subgraphs
         dags = {subgraph.dag.structural_hash: subgraph.dag for subgraph in subgraphs}
+        dags = {key: dag.with_tolerance(self._verdicts.tolerances.get(key)) for key, dag in dags.items()}
         kernels: dict[str, Kernel] = {}
         if self._db.exists():
             with Database(self._db, readonly=True) as database:
-                tuned = [key for key in dags if database.top_k(key, self._target, 1)]
+                tuned = [
+                    key for key, dag in dags.items() if database.top_k(dag.structural_hash, self._target, 1)
+                ]
         else:
             tuned = []
         for key in tuned:

@@ -15,6 +15,7 @@ from torch.fx import GraphModule, Interpreter, Node
 
 from ray_msched.database import Database
 from ray_msched.errors import Error
+from ray_msched.ir.dag import checked_tolerance
 from ray_msched.pytorch.capture import activation_shapes, compiled, weight_nodes
 from ray_msched.pytorch.partition import Subgraph, partition
 from ray_msched.pytorch.race import Values, in_kernel, in_pytorch, least_seconds
@@ -83,7 +84,12 @@ class _Survey:
 
 
 def tune_model(
-    started: float, model: Callable[..., Any], inputs: Any, target: str | Target, options: dict[str, Any]
+    started: float,
+    model: Callable[..., Any],
+    inputs: Any,
+    target: str | Target,
+    tolerance: float | None,
+    options: dict[str, Any],
 ) -> ModelSummary:
     if not callable(model):
         raise Error(f"tune_model takes a torch.nn.Module or a function, not a {type(model).__name__}.")
@@ -91,12 +97,15 @@ def tune_model(
         raise Error("tune_model needs a db, since that is where torch.compile finds the kernels.")
     if isinstance(model, torch.nn.Module) and any(_acts_on_training(each) for each in model.modules()):
         raise Error("This model is in training mode, in which it computes something else. Call model.eval().")
-    survey = _Survey()
+    survey, tolerance = _Survey(), checked_tolerance(tolerance)
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         survey.run(model, inputs if isinstance(inputs, tuple | list | Mapping) else (inputs,))
         tasks, results = list(survey.tasks.values()), []
         if tasks:
-            dags, counts = [task.subgraph.dag for task in tasks], [task.count for task in tasks]
+            dags, counts = (
+                [task.subgraph.dag.with_tolerance(tolerance) for task in tasks],
+                [task.count for task in tasks],
+            )
             results = tune_all(
                 started, dags, counts, [target], "gradient", options, _RACE_SECONDS * len(tasks), True
             )
@@ -110,7 +119,11 @@ def tune_model(
             key: row.left_to_pytorch for key, row in zip(survey.tasks, rows, strict=True) if row.speedup
         }
         with Database(options["db"]) as database:
-            write_verdicts(database, results[0].target, Verdicts(reasons, survey.shapes))
+            write_verdicts(
+                database,
+                results[0].target,
+                Verdicts(reasons, survey.shapes, dict.fromkeys(survey.tasks, tolerance)),
+            )
     total = sum(row.count * row.torch_seconds for row in rows + others)
     shared = (replace(row, share=row.count * row.torch_seconds / (total or 1)) for row in rows + others)
     return ModelSummary(sorted(shared, key=lambda row: -row.share), time.monotonic() - started)

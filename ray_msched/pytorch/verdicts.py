@@ -17,10 +17,17 @@ class Verdicts:
     """By a subgraph's structural hash: why PyTorch keeps it, or None."""
     shapes: set[str] = field(default_factory=set)
     """Those of the inputs that were tuned for."""
+    tolerances: dict[str, float | None] = field(default_factory=dict)
+    """By the same hash, which is that of no tolerance."""
 
 
 def write_verdicts(database: Database, target: Target, verdicts: Verdicts) -> None:
-    summary = {"format": FORMAT, "reasons": verdicts.reasons, "shapes": sorted(verdicts.shapes)}
+    summary = {
+        "format": FORMAT,
+        "reasons": verdicts.reasons,
+        "shapes": sorted(verdicts.shapes),
+        "tolerances": verdicts.tolerances,
+    }
     database.end_run(database.begin_run({_KEY: target.key}), summary)
 
 
@@ -30,5 +37,6 @@ def read_verdicts(database: Database, target: Target) -> Verdicts:
     for run in database.runs():
         if run.settings.get(_KEY) == target.key and run.summary and run.summary["format"] == FORMAT:
             verdicts.reasons |= run.summary["reasons"]
+            verdicts.tolerances |= run.summary.get("tolerances", dict.fromkeys(run.summary["reasons"]))
             verdicts.shapes.update(run.summary["shapes"])
     return verdicts

@@ -8,8 +8,7 @@ from ray_msched.ir import rewrites
 from ray_msched.ir.rewrites import Rewrite
 from ray_msched.space import mutators, postprocs, rules
 from ray_msched.space.protocols import Mutator, Postproc, ScheduleRule
-from ray_msched.target import Target, host_architecture
-from ray_msched.target.isa import instruction_set
+from ray_msched.target import Target, resolve_target
 from ray_msched.target.spec import parse_spec
 
 
@@ -27,6 +26,7 @@ def defaults(target: Target | str | None = None) -> Defaults:
     parts = _for_gpu() if stated.kind == "cuda" else _for_cpu()
     parts.rewrites = [
         rewrites.SkipMasked(),
+        rewrites.BlockSoftmax(256 if stated.kind == "cpu" else 1024),
         rewrites.FindScans(),
         rewrites.FindScatters(),
         rewrites.OrderContractions(),
@@ -35,7 +35,10 @@ def defaults(target: Target | str | None = None) -> Defaults:
     ]
     if stated.kind == "cpu":
         parts.rewrites += [rewrites.SeparateWindows(), rewrites.NarrowIntegers()]
-        if (instruction_set(stated.isa).architecture if stated.isa else host_architecture()) == "x86_64":
+        resolved = resolve_target(target)
+        if resolved.extensions:
+            parts.rewrites.append(rewrites.QuadIntegers(unsigned=resolved.architecture == "x86_64"))
+        if resolved.architecture == "x86_64":
             parts.rewrites.append(rewrites.PairIntegers())
     return parts
 

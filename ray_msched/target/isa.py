@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ray_msched.errors import Error
@@ -36,6 +37,34 @@ INSTRUCTION_SETS = {
         InstructionSet("armv8-a", "aarch64", 16, 32, True, frozenset()),
     )
 }
+
+
+@dataclass(frozen=True)
+class Extension:
+    """Instructions that only some processors of a set have. `feature` is their name in /proc/cpuinfo."""
+
+    base: str
+    feature: str
+    macro: str
+
+
+EXTENSIONS = {
+    "avxvnni": Extension("x86-64-v3", "avx_vnni", "__AVXVNNI__"),
+    "avx512vnni": Extension("x86-64-v4", "avx512_vnni", "__AVX512VNNI__"),
+    "dotprod": Extension("armv8-a", "asimddp", "__ARM_FEATURE_DOTPROD"),
+}
+
+
+def extensions_of(isa: str, names: Iterable[str] = EXTENSIONS) -> tuple[str, ...]:
+    """Those of the names that extend the set."""
+    return tuple(name for name in EXTENSIONS if name in names and EXTENSIONS[name].base == isa)
+
+
+def checked_extensions(isa: str, names: Iterable[str]) -> tuple[str, ...]:
+    if unknown := set(names) - set(extensions_of(isa)):
+        known = ", ".join(f"{each.base}+{name}" for name, each in EXTENSIONS.items())
+        raise Error(f"{isa} has no extension {min(unknown)!r}. Choose one of: {known}.")
+    return extensions_of(isa, names)
 
 
 def instruction_set(name: str) -> InstructionSet:

@@ -11,7 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ray_msched.errors import Error
-from ray_msched.target.isa import INSTRUCTION_SETS, InstructionSet, best_instruction_set
+from ray_msched.target.isa import (
+    EXTENSIONS,
+    INSTRUCTION_SETS,
+    InstructionSet,
+    best_instruction_set,
+    extensions_of,
+)
 from ray_msched.target.probe_gpu import usable_gpus
 from ray_msched.target.quota import ROOT, allowed_cpus, available_cpus, read_text
 from ray_msched.target.target import Target
@@ -27,11 +33,20 @@ class Processor:
     """Target's cache fields, where the system reports them."""
     core_of: dict[int, str]
     """Logical processors that share a physical core have equal values."""
+    features: frozenset[str] = frozenset()
+
+    def extensions(self, isa: str) -> tuple[str, ...]:
+        return extensions_of(
+            isa, [name for name, each in EXTENSIONS.items() if each.feature in self.features]
+        )
 
     def target(self, cpus: set[int], limit: int) -> Target:
         # A second thread on a core adds no multiply-add units, and halves the caches.
         cores = len({self.core_of.get(cpu, cpu) for cpu in cpus})
-        return Target("cpu", _restricted(self.isa).name, self.model, min(cores, limit), **self.caches)
+        isa = _restricted(self.isa).name
+        return Target(
+            "cpu", isa, self.model, min(cores, limit), extensions=self.extensions(isa), **self.caches
+        )
 
 
 def probe_cpu() -> Target:
@@ -43,7 +58,9 @@ def can_run(target: Target) -> bool:
     """Whether this machine has every instruction that a kernel for `target` may use."""
     if target.kind == "cuda":
         return any(gpu.target.isa == target.isa for gpu in usable_gpus())
-    return _restricted(_processor().isa).includes(INSTRUCTION_SETS[target.isa])
+    return _restricted(_processor().isa).includes(INSTRUCTION_SETS[target.isa]) and set(
+        target.extensions
+    ) <= set(_processor().extensions(target.isa))
 
 
 def host_architecture() -> str:
@@ -85,8 +102,8 @@ def read_linux(architecture: str, root: Path) -> Processor:
         int(path.parts[-3].removeprefix("cpu")): read_text(path)
         for path in cpus.glob("cpu[0-9]*/topology/thread_siblings_list")
     }
-    isa = best_instruction_set(architecture, frozenset(info.get("flags", "").split()))
-    return Processor(model, isa, caches, core_of)
+    features = frozenset(info.get("Features" if architecture == "aarch64" else "flags", "").split())
+    return Processor(model, best_instruction_set(architecture, features), caches, core_of, features)
 
 
 def read_macos(architecture: str, sysctl: str) -> Processor:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ray_msched.errors import Error
 from ray_msched.target.gpu_kinds import typical_limits
+from ray_msched.target.isa import extensions_of
 from ray_msched.target.probe import can_run, probe_cpu
 from ray_msched.target.probe_gpu import probe_gpus, usable_gpus
 from ray_msched.target.spec import Spec, parse_spec, thread_count
@@ -29,10 +30,14 @@ def resolve_target(spec: str | Target | None = None, threads: int | None = None)
     if threads and stated.threads not in (None, threads):
         raise Error(f"The target {spec!r} disagrees with threads={threads}. State the thread count once.")
     here = probe_cpu()
-    target = replace(here, isa=stated.isa or here.isa, threads=threads or stated.threads or here.threads)
+    isa = stated.isa or here.isa
+    # An instruction set alone promises a kernel that any processor with that set can run.
+    is_this_one = stated.isa is None or stated.model == here.model
+    extensions = stated.extensions or extensions_of(isa, here.extensions if is_this_one else ())
+    target = replace(here, isa=isa, threads=threads or stated.threads or here.threads, extensions=extensions)
     if can_run(target) and stated.model in (None, here.model):
         return target
-    return Target("cpu", target.isa, stated.model or Target.model, target.threads)
+    return Target("cpu", target.isa, stated.model or Target.model, target.threads, extensions=extensions)
 
 
 def check_target(spec: str | Target | None, threads: int | None = None) -> None:

@@ -8,7 +8,7 @@ from numbers import Integral
 
 from ray_msched.errors import Error
 from ray_msched.target.gpu_kinds import capability
-from ray_msched.target.isa import instruction_set
+from ray_msched.target.isa import checked_extensions, instruction_set
 
 MAX_THREADS = 4096
 _FORM = (
@@ -26,6 +26,7 @@ class Spec:
     isa: str | None = None
     threads: int | None = None
     model: str | None = None
+    extensions: tuple[str, ...] = ()
 
 
 def parse_spec(text: str) -> Spec:
@@ -40,7 +41,11 @@ def parse_spec(text: str) -> Spec:
         if key not in _KEYS[kind] or key in stated or not value:
             raise Error(f"Cannot read {part!r} in the target {text!r}. {_FORM}")
         stated[key] = value
-    isa, threads, model = stated.get("isa", "*"), stated.get("threads"), stated.get("model")
+    (isa, *extensions), threads, model = (
+        stated.get("isa", "*").split("+"),
+        stated.get("threads"),
+        stated.get("model"),
+    )
     if isa != "*":
         (instruction_set if kind == "cpu" else capability)(isa)
     return Spec(
@@ -48,6 +53,7 @@ def parse_spec(text: str) -> Spec:
         None if isa == "*" else isa,
         None if threads is None else thread_count(int(threads) if threads.isdecimal() else threads),
         None if model is None else model_slug(model),
+        checked_extensions(isa, extensions),
     )
 
 

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ray_msched.errors import Error
 from ray_msched.target.gpu_kinds import capability
-from ray_msched.target.isa import INSTRUCTION_SETS, instruction_set
+from ray_msched.target.isa import INSTRUCTION_SETS, checked_extensions, instruction_set
 from ray_msched.target.spec import model_slug, parse_spec, thread_count
 
-FORMAT = 1
+FORMAT = 2  # adds extensions. A target that has none is still written as 1.
 
 
 @dataclass(frozen=True)
 class Target:
     """A kind of processor and how many of its threads a kernel may use.
 
-    `l1_bytes` (data) and `l2_bytes` are what one core reaches; `l3_bytes` is shared.
+    `l1_bytes` (data) and `l2_bytes` are what one core reaches; `l3_bytes` is shared. `extensions`, such as
+    dot-product instructions, follow from the model, and so are no part of the name or the key.
     """
 
     kind: str = "cpu"
@@ -27,11 +28,13 @@ class Target:
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
     l3_bytes: int = 8 << 20
+    extensions: tuple[str, ...] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         self._check_kind()
         object.__setattr__(self, "threads", thread_count(self.threads))
         object.__setattr__(self, "model", model_slug(self.model))
+        object.__setattr__(self, "extensions", checked_extensions(self.isa, self.extensions))
         if not all(type(size) is int and size > 0 for size in (self.l1_bytes, self.l2_bytes, self.l3_bytes)):
             raise Error("A target's cache sizes must be positive whole numbers of bytes.")
 
@@ -77,20 +80,27 @@ class Target:
             and stated.isa in (None, self.isa)
             and stated.threads in (None, self.threads)
             and stated.model in (None, self.model)
+            and set(stated.extensions) <= set(self.extensions)
         )
 
     def as_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, **asdict(self)}
+        plain = {key: value for key, value in asdict(self).items() if key != "extensions"}
+        return {"format": 1, **plain} | (
+            {"format": FORMAT, "extensions": "+".join(self.extensions)} if self.extensions else {}
+        )
 
     @classmethod
     def from_json(cls, obj: Any) -> Target:
-        if not isinstance(obj, dict) or obj.get("format") != FORMAT:
-            raise Error(f"This is not a target of format {FORMAT}. If it is newer, upgrade ray-msched.")
+        if not isinstance(obj, dict) or obj.get("format") not in (1, FORMAT):
+            raise Error(f"This is not a target of format 1 or {FORMAT}. If it is newer, upgrade ray-msched.")
         kind = GpuTarget if obj.get("kind") == "cuda" else Target
-        expected = kind().as_json()
+        expected = kind().as_json() | ({"extensions": ""} if obj["format"] > 1 else {})
         if {key: type(value) for key, value in obj.items()} != {k: type(v) for k, v in expected.items()}:
             raise Error(f"A stored target is damaged: {obj!r} should have the form of {expected!r}.")
-        return kind(**{key: value for key, value in obj.items() if key != "format"})
+        fields: dict[str, Any] = {key: value for key, value in obj.items() if key != "format"}
+        if "extensions" in fields:
+            fields["extensions"] = fields["extensions"].split("+")
+        return kind(**fields)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ray_msched.codegen import Program, generate
@@ -116,6 +116,8 @@ def best_choice(
         keys = usable_hashes(database, dag)
         stored = list({each.key: each for key in keys for each in database.targets(key)}.values())
         chosen = _stored_target(stored, target, threads, here)
+        if chosen and chosen.key == here.key:  # an old record's target lists no extensions
+            chosen = replace(chosen, extensions=here.extensions)
         found = [
             each for key in keys if chosen for each in database.top_k(key, chosen, _RUNNERS_UP, cache=cache)
         ]
@@ -144,7 +146,7 @@ def best_choice(
         return Choice(schedule, program, record)
     with _opened(db) as database:
         near = Neighbourhood(database).near_misses(dag, chosen or here, cache=cache)
-    others = "".join(f"\n  {each.name}" for each in stored if each != chosen)
+    others = "".join(f"\n  {each.name}" for each in stored if not chosen or each.key != chosen.key)
     misses = "".join(f"\n  {each.dag.name} on {each.target}" for each in near[:_MISSES_LISTED])
     raise NotTuned(
         f"{db} has no working kernel for {dag.name} on {chosen or here}.{refusal} Tune it there first."

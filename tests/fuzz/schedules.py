@@ -6,7 +6,7 @@ from ray_msched.schedule import IllegalStep, Schedule
 from ray_msched.schedule.launch import demands
 from ray_msched.schedule.primitives.zeros import padded_dims
 from ray_msched.schedule.state import LoopKind
-from ray_msched.space import TuneContext
+from ray_msched.space import TuneContext, defaults, rewrites
 from tests.fuzz.standalone import Failure
 
 _FACTORS = (1, 2, 2, 3, 3, 4, 4, 5, 7, 8, 8, 12, 16, 17, 24)
@@ -16,8 +16,14 @@ _MAX_WORK = 1_000_000  # stores run; recomputing under inner loops multiplies th
 _MAX_COPIES = 16  # keeps each compile short
 
 
+def rewrites_for(target):
+    """Blocks short enough for these computations, and other processors' dot products in portable form."""
+    quads = [rewrites.QuadIntegers(unsigned) for unsigned in (False, True) if target.kind == "cpu"]
+    return [*defaults(target).rewrites, rewrites.BlockSoftmax(8), *quads]
+
+
 def from_space(dag, target, rng):
-    context = TuneContext(dag, target, seed=rng.getrandbits(32))
+    context = TuneContext(dag, target, seed=rng.getrandbits(32), rewrites=rewrites_for(target))
     sch = context.sample() or context.sample() or Schedule(dag)
     for _ in range(rng.choice((0, 0, 1, 3))):
         if mutated := context.mutate(sch.trace):
@@ -29,7 +35,15 @@ def from_space(dag, target, rng):
 
 def from_primitives(dag, rng, is_gpu=False, is_tiled=False, target=None):
     """With a target, it starts from one of the variants, and takes the steps that pipelines need."""
-    variants = [each for each in TuneContext(dag, target).variants() if not each.fault] if target else []
+    variants = (
+        [
+            each
+            for each in TuneContext(dag, target, rewrites=rewrites_for(target)).variants()
+            if not each.fault
+        ]
+        if target
+        else []
+    )
     while True:
         walk = (_GpuWalk if is_gpu else _TilingWalk if is_tiled else _Walk)(dag, rng)
         if variants:

@@ -42,7 +42,7 @@ class Toolchain:
 
     @property
     def architecture(self):
-        return Target(isa=self.isa).architecture
+        return Target(isa=self.isa.partition("+")[0]).architecture
 
     @property
     def built_for(self):

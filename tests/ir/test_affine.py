@@ -24,7 +24,7 @@ def values(index, at=AT):
         if isinstance(atom, IterDomain):
             total += coefficient * at[atom]
         else:
-            total += coefficient * divmod(values(atom.dividend, at), atom.divisor)[atom.remainder]
+            total += coefficient * np.vectorize(atom.at)(values(atom.operand, at))
     return total
 
 

@@ -133,8 +133,8 @@ def test_damaged_json_is_refused_or_still_a_safe_program():
                 simulate(dag, [np.zeros(tensor.shape, tensor.dtype) for tensor in dag.inputs])
         parent[key] = original
     assert refused > 500
-    with pytest.raises(ms.Error, match=r"format 2.*Upgrade"):
-        ms.ComputeDAG.from_json(stored | {"version": 2})
+    with pytest.raises(ms.Error, match=r"format 99.*Upgrade"):
+        ms.ComputeDAG.from_json(stored | {"version": 99})
 
 
 def chain(length):

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from typing import Protocol
 
 import cloudpickle
 import numpy as np
@@ -49,7 +50,8 @@ def test_every_public_part_is_held_to_its_contract():
     parts = {
         each
         for each in public
-        if not each.__module__.endswith("protocols")
+        if isinstance(each, type)
+        and Protocol not in each.__bases__
         and any(hasattr(each, method) for method in ("apply", "generate_design_space", "extract_from"))
     }
     assert parts == set(map(type, PARTS))

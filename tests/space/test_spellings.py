@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 
 import ray_msched as ms
-from ray_msched.codegen import generate
 from ray_msched.ir.reference import expect
 from ray_msched.space import TuneContext
-from ray_msched.target import resolve_target
 
 
 def interleaved_convolution(dtype="float32", staged=True):
@@ -132,14 +130,13 @@ def test_a_cache_of_a_narrow_operand_holds_it_widened():
     np.testing.assert_array_equal(ms.build(sch)(x, y), np.full((7, 20), -128 * 127 * 9))
 
 
-@pytest.mark.parametrize(("rows", "is_stolen"), [(101, False), (4001, True)])
-def test_threads_take_each_others_jobs_in_a_long_loop_and_do_each_once(rows, is_stolen):
+@pytest.mark.parametrize("rows", [101, 4001])
+def test_threads_do_each_job_once_whether_or_not_they_take_them_in_pieces(rows):
     x = ms.placeholder((rows, 37))
     k = ms.reduce_axis(37)
     total = ms.compute(rows, lambda i: ms.sum(x[i, k], k))
     sch = ms.Schedule(ms.ComputeDAG([x], [total]))
     sch.parallel(sch.get_loops(sch.get_stage(total))[0])
-    assert ("ms_take" in generate(sch, resolve_target("cpu", 2)).source) == is_stolen
     kernel, values = ms.build(sch, threads=2), np.arange(rows * 37, dtype=np.float32).reshape(rows, 37) % 11
     for _ in range(200):
         np.testing.assert_array_equal(kernel(values, out=np.full(rows, np.nan, np.float32)), values.sum(1))

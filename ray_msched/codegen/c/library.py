@@ -8,6 +8,7 @@ import textwrap
 from ray_msched.codegen.c import templates
 from ray_msched.codegen.c.templates import Template
 from ray_msched.ir import dtypes
+from ray_msched.target.isa import EXTENSIONS
 
 HALVES = ("float16", "bfloat16")
 _STORED_AS = {"bool": "uint8", "float16": "uint16", "bfloat16": "uint16"}
@@ -74,6 +75,10 @@ class Library:
             ):
                 fast = f"  return ({template.returns}){builtin}{arguments};"
                 body = f"#if defined({macro}) && MS_HAS({builtin})\n{fast}\n#else\n{body}\n#endif"
+            for extension, (instruction, kind) in templates.EXTENSION_SHORTCUTS.get(key, {}).items():
+                operands = f'"+{kind}"(total) : "{kind}"(a), "{kind}"(b)'
+                fast = f'  __asm__("{instruction}" : {operands});\n  return total;'
+                body = f"#ifdef {EXTENSIONS[extension].macro}\n{fast}\n#else\n{body}\n#endif"
             text = f"MS_HELPER {template.returns} {function}({template.parameters}) {{\n{body}\n}}"
             self._functions[function] = self._filled(text, dtype, width, active or width)
         return function

@@ -63,8 +63,18 @@ _SCALAR_INTEGER = {
         return ($T)result;"""),
 }
 
+_BYTE_PRODUCTS = (
+    "for (int by = 0; by < 32; by += 8) total += ($T)({} >> 24) * (($T)(($U)b << by) >> 24);\nreturn total;"
+)
+_DOTS_OF_BYTES = {
+    "dot8_onto": Template("$T total, $T a, $T b", _BYTE_PRODUCTS.format("($T)(($U)a << by)")),
+    "udot8_onto": Template("$T total, $T a, $T b", _BYTE_PRODUCTS.format("($U)a << by")),
+    **{name: _binary(f"return @{name}_onto(($T){{0}}, a, b);") for name in ("dot8", "udot8")},
+}
+
 SCALAR_SIGNED = {
     **_SCALAR_INTEGER,
+    **_DOTS_OF_BYTES,
     "dot16": _binary("return ($T)((uint32_t)((int16_t)a * (int16_t)b) + (uint32_t)((a >> 16) * (b >> 16)));"),
     "abs": _unary("return x < 0 ? ($T)-(uint64_t)x : x;"),
     "shr": _binary("return (uint64_t)b < 8 * sizeof a ? a >> b : -(a < 0);"),
@@ -95,6 +105,7 @@ VECTOR = {
 _EACH_LANE = "$T y;\nfor (int lane = 0; lane < $LANES; lane++) y[lane] = {};\nreturn y;"
 VECTOR_INTEGER = {
     **VECTOR,
+    **_DOTS_OF_BYTES,
     "dot16": _binary("return (($T)(($U)a << 16) >> 16) * (($T)(($U)b << 16) >> 16) + (a >> 16) * (b >> 16);"),
     "maximum": _binary(_EACH_LANE.format("a[lane] > b[lane] ? a[lane] : b[lane]")),
     "minimum": _binary(_EACH_LANE.format("a[lane] < b[lane] ? a[lane] : b[lane]")),
@@ -217,3 +228,14 @@ X86_SHORTCUTS = {
     ("load", "f32x16"): ("__AVX512F__", "__builtin_ia32_loadups512_mask", "(p, ($T){0}, $BITS)"),
 }
 CLANG_SHORTCUTS = {("dot16", "i32x16"): ("__AVX512BW__", "__builtin_ia32_pmaddwd512", "(($W)a, ($W)b)")}
+
+# (helper, type) -> for each extension that has it, the instruction and its kind of register. None saturates.
+_VNNI = "vpdpbusd %2, %1, %0"
+EXTENSION_SHORTCUTS = {
+    ("dot8_onto", "i32x4"): {"dotprod": ("sdot %0.4s, %1.16b, %2.16b", "w")},
+    ("udot8_onto", "i32x16"): {"avx512vnni": (_VNNI, "v")},
+    **{
+        ("udot8_onto", each): {"avx512vnni": (_VNNI, "v"), "avxvnni": ("%{vex%} " + _VNNI, "x")}
+        for each in ("i32x4", "i32x8")
+    },
+}

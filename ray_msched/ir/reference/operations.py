@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from ray_msched.ir.dtypes import HALF_FLOATS, integer_range, is_float, numpy_dtype
-from ray_msched.ir.expr import Const, Expr, Op, Read
+from ray_msched.ir.expr import DOT_PRODUCTS, Const, Expr, Op, Read
 from ray_msched.ir.promotion import COMPARISONS
 from ray_msched.ir.reference.estimate import (
     SLACK,
@@ -34,8 +35,11 @@ def _erf(x: Array) -> Array:
     return erf(x)
 
 
-def _dot16(a: Array, b: Array) -> Array:
-    return (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16)
+def _dot(types: tuple[str, str], *operands: Array) -> Array:
+    a, b = (
+        np.ascontiguousarray(each)[..., None].view(dtype) for each, dtype in zip(operands, types, strict=True)
+    )
+    return (a.astype(np.int32) * b).sum(-1, np.int32)
 
 
 FUNCTIONS: dict[str, Callable[..., Array]] = {
@@ -46,7 +50,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "eq": np.equal, "ne": np.not_equal, "not": np.invert, "shl": np.left_shift, "shr": np.right_shift,
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
     "exp": np.exp, "log": np.log, "sqrt": np.sqrt, "sin": np.sin, "cos": np.cos, "tanh": np.tanh, "erf": _erf,
-    "dot16": _dot16,
+    **{name: partial(_dot, types) for name, types in DOT_PRODUCTS.items()},
 }  # fmt: skip
 _SLOPE_AT_MOST_ONE = ("neg", "abs", "sin", "cos")
 _POLE_OPERAND = {"div": 1, "floordiv": 1, "pow": 0}

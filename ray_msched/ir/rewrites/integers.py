@@ -1,28 +1,21 @@
-"""Integers at the width that their values need, and products of narrow ones taken in pairs.
-
-Both are exact.
-"""
+"""Integers at the width that their values need. That is exact."""
 
 from __future__ import annotations
 
 from ray_msched.ir.dag import ComputeDAG
-from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.dtypes import is_float, is_integer, itemsize
-from ray_msched.ir.expr import Axis, Expr, Op, Read, Reduce, is_op, post_order, substitute, transformed
-from ray_msched.ir.functions import where
+from ray_msched.ir.expr import Expr, Op, Read, Reduce, is_op, post_order, substitute, transformed
 from ray_msched.ir.promotion import COMPARISONS, cast
 from ray_msched.ir.rewrites.ranges import Ranges
 from ray_msched.ir.rewrites.stages import (
     axes_of,
-    domains_of,
     has_gathers,
     read_at,
     replacing_stages,
-    size_of,
     tabulated,
 )
 from ray_msched.ir.tensor import Tensor, define
-from ray_msched.ir.walk import depends_on_data, reads
+from ray_msched.ir.walk import depends_on_data
 
 # Their results depend on the values alone, wherever those fit the type.
 _NARROWABLE = (
@@ -41,7 +34,6 @@ _NARROWABLE = (
     "where",
     *COMPARISONS,
 )
-_LEAST_PRODUCTS = 8
 
 
 class NarrowIntegers:
@@ -52,15 +44,6 @@ class NarrowIntegers:
     def apply(self, dag: ComputeDAG) -> list[ComputeDAG]:
         ranges = Ranges()
         return replacing_stages(dag, lambda stage: _narrowed(stage, ranges))
-
-
-class PairIntegers:
-    """A sum of products of 8- or 16-bit integers takes two steps at a time, as x86's pmaddwd does."""
-
-    is_proven = True
-
-    def apply(self, dag: ComputeDAG) -> list[ComputeDAG]:
-        return replacing_stages(dag, _paired)
 
 
 def _narrowed(stage: Tensor, ranges: Ranges) -> Tensor | None:
@@ -156,70 +139,3 @@ def _in_types(body: Expr, ranges: Ranges, least_bytes: int) -> Expr:
                 else node.with_args(args)
             )
     return done[body]
-
-
-def _paired(stage: Tensor) -> Tensor | None:
-    body, ranges = stage.body, Ranges()
-    if not isinstance(body, Reduce) or (body.op, body.dtype) != ("sum", "int32") or has_gathers(body):
-        return None
-    product = body.source
-    while (
-        is_op(product, "cast")
-        and is_integer(product.args[0].dtype)
-        and ranges.fits(product.args[0], "int32")
-        and _is_exact_product(product.args[0], ranges)
-    ):
-        product = product.args[0]
-    step = max(reversed(body.axes), key=lambda axis: axis.extent).domain
-    if (
-        not is_op(product, "mul")
-        or step.extent < _LEAST_PRODUCTS
-        or not all(ranges.fits(each, "int16") for each in product.args)
-    ):
-        return None
-    pair = IterDomain(-(-step.extent // 2), step.name)
-    steps = [pair if axis.domain is step else axis.domain for axis in body.axes]
-    left, right = (
-        _in_pairs(f"{stage.name}_pairs", each, step, pair, size_of(axes_of(stage) + steps))
-        for each in product.args
-    )
-    if left is None or right is None:
-        return None
-    return tabulated(stage.name, axes_of(stage), Op("dot16", [left, right], "int32"), "sum", steps)
-
-
-def _is_exact_product(expr: Expr, ranges: Ranges) -> bool:
-    """Whether it is a product that cannot wrap around in its own type."""
-    return is_op(expr, "mul") and ranges.fits(
-        Op("mul", [cast(arg, "int64") for arg in expr.args], "int64"), expr.dtype
-    )
-
-
-def _in_pairs(name: str, factor: Expr, step: IterDomain, pair: IterDomain, work: int) -> Expr | None:
-    """A read of a new tensor that holds the factor's values at steps 2n and 2n + 1 in one int32."""
-    read, others, places = next(iter(reads(factor)), None), reads(factor)[1:], {}
-    if (
-        read is not None
-        and not others
-        and not domains_of(transformed(factor, lambda n: Read(n.tensor, ()) if n is read else None))
-    ):
-        # Over the tensor's own shape, since windows would repeat its elements.
-        dims = [
-            IterDomain(extent, "i") if step not in domains_of(index) else None
-            for extent, index in zip(read.tensor.shape, read.args, strict=True)
-        ]
-        if all(dim or domains_of(index) == [step] for dim, index in zip(dims, read.args, strict=True)):
-            own = Read(
-                read.tensor, [Axis(dim) if dim else index for dim, index in zip(dims, read.args, strict=True)]
-            )
-            factor = transformed(factor, lambda node: own if node is read else None)
-            places = {dim: index for dim, index in zip(dims, read.args, strict=True) if dim}
-    domains = [pair if each is step else each for each in domains_of(factor)]
-    if size_of(domains) > work:
-        return None
-    even, odd = (cast(substitute(factor, {step: 2 * Axis(pair) + parity}), "int32") for parity in (0, 1))
-    odd = where(2 * Axis(pair) + 1 < step.extent, odd, 0) if step.extent % 2 else odd
-    return Read(
-        tabulated(name, domains, (even & 0xFFFF) | (odd << 16)),
-        [places.get(each, Axis(each)) for each in domains],
-    )

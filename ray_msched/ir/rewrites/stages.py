@@ -48,7 +48,7 @@ def replacing_stages(
             stage.body,
             lambda n: Read(new[n.tensor], n.args) if isinstance(n, Read) and n.tensor in new else None,
         )
-        current = define(stage.name, stage.axes, body, stage.previous)
+        current = stage if body is stage.body else define(stage.name, stage.axes, body, stage.previous)
         replacement = None if stage.previous or 0 in stage.shape else replace(current)
         new[stage], is_changed = replacement or current, is_changed or replacement is not None
     outputs = [new[result] for result in dag.results]

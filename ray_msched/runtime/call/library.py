@@ -52,7 +52,7 @@ class Library:
 
 
 def require_runnable(artifact: Artifact) -> None:
-    isa = artifact.program.target.isa
+    isa = artifact.program.isa
     if artifact.program.target.kind == "cuda":
         found = sorted({gpu.target.isa for gpu in probe_gpus()})
         if isa not in found:
@@ -60,7 +60,7 @@ def require_runnable(artifact: Artifact) -> None:
                 f"This kernel needs a GPU of {isa}, and this machine has {', '.join(found)}. "
                 "Tune or build it for the target cuda here, or export its source."
             )
-    elif artifact.system != sys.platform or not can_run(artifact.program.target):
+    elif artifact.system != sys.platform or not can_run(artifact.program.needs):
         here = probe_cpu().isa
         raise Error(
             f"This kernel needs {isa} on {artifact.system}, and this machine offers {here} on "

@@ -51,7 +51,7 @@ def compile_program(program: Program, *, timeout: float = TIMEOUT_SECONDS) -> Ar
         return Artifact(program, image[4:], b"", openmp=False, spilled_bytes=int.from_bytes(image[:4]))
     baseline = _BASELINE[program.target.architecture]
     openmp = program.parallel and _has_openmp(compiler, baseline)
-    library = _compile(compiler, program.source, program.target.isa, openmp, timeout)
+    library = _compile(compiler, program.source, program.isa, openmp, timeout)
     return Artifact(program, library, _caller(compiler, baseline), openmp)
 
 

@@ -24,7 +24,16 @@ _INSTALL = "Install gcc or clang (apt install gcc; on macOS, xcode-select --inst
 def kernel_flags(isa: str, *, openmp: bool) -> list[str]:
     """The flags that generated source relies on. -ffast-math would break NaN and infinity."""
     semantics = ["-ffp-contract=fast", "-fno-math-errno", "-fwrapv", "-fno-strict-aliasing"]
-    return ["-O2", f"-march={isa}", *semantics, *(["-fopenmp"] if openmp else [])]
+    base, *extensions = isa.split("+")
+    if base == "armv8-a" and extensions:
+        base, extensions = "+".join(["armv8.2-a", *extensions]), []
+    return [
+        "-O2",
+        f"-march={base}",
+        *(f"-m{name}" for name in extensions),
+        *semantics,
+        *(["-fopenmp"] if openmp else []),
+    ]
 
 
 @dataclass(frozen=True)

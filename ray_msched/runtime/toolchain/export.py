@@ -37,7 +37,7 @@ def export_program(program: Program, directory: str | os.PathLike[str], name: st
 
 def _c_files(program: Program, name: str) -> dict[str, str]:
     interface, macro, limit = Interface(program, name, "int threads"), name.upper(), program.target.threads
-    flags = " ".join(kernel_flags(program.target.isa, openmp=program.parallel))
+    flags = " ".join(kernel_flags(program.isa, openmp=program.parallel))
     link = "-fopenmp -lm (without OpenMP it runs on one thread)" if program.parallel else "-lm"
 
     def body(entry: str, passed: Collection[str]) -> str:

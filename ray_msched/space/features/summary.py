@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ray_msched.ir import dtypes
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.expr import Expr, is_op, post_order
+from ray_msched.ir.expr import DOT_PRODUCTS, Expr, is_op, post_order
 from ray_msched.ir.index import Index, Piecewise
 from ray_msched.ir.tensor import Tensor
 from ray_msched.schedule.definition import Definition
@@ -62,7 +62,7 @@ def summarise(definition: Definition, lanes: int) -> Summary:
     in_term = _typical_nodes(term)
     ops = [op for op in definition.operations if op in in_term]
     # A sum of products is one fused multiply-add, on two ports.
-    accumulate = 0.0 if not definition.combiner else 0.1 if is_op(term, "mul", "dot16") else 0.5
+    accumulate = 0.0 if not definition.combiner else 0.1 if is_op(term, "mul", *DOT_PRODUCTS) else 0.5
     return Summary(
         tuple(operands[: 1 + _MOST_READS]),
         sum(not is_costly(op) for op in ops),

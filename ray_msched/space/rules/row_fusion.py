@@ -40,9 +40,21 @@ class RowFusion(UsesContext):
         )
         rows = sch.sample_categorical(list(sizes), decision=0)
         outer, _ = sch.split(sch.get_loops(stage)[depth - 1], [None, rows])
+        places = dict.fromkeys(group, outer)
         for member in group:
-            sch.compute_at(sch.get_stage(member), outer)
+            ref = sch.get_stage(member)
+            sch.compute_at(ref, places[member])
+            if places[member] == outer and _goes_by_blocks(state, member, depth):
+                tile, blocks = sch.get_loops(ref)[depth - 1 : depth + 1]
+                sch.reorder(blocks, tile)
+                places |= dict.fromkeys(sharing_rows(state, member, depth + 1), blocks)
         return [*unfused, sch]
+
+
+def _goes_by_blocks(state: State, stage: Stage, depth: int) -> bool:
+    """Whether several reductions feed it for each block of a row, and can be forgotten after that block."""
+    is_deeper = not stage.is_reduction and stage.tensor.ndim > depth + 1
+    return is_deeper and sum(each.is_reduction for each in sharing_rows(state, stage, depth + 1)) > 1
 
 
 def sharing_rows(
