@@ -1,8 +1,8 @@
 """What a large study costs.
 
 python -m experiments.large_studies replay    # replayed trials a second, on one core
-python -m experiments.large_studies grid      # a grid of 3,000 tasks: its first result, and the driver's
-memory python -m experiments.large_studies cluster   # a SIMULATION of 500 nodes, from costs measured on four
+python -m experiments.large_studies grid      # a grid of 3,000 tasks: its first result, and its memory
+python -m experiments.large_studies cluster   # a SIMULATION of 500 nodes, from costs measured on four
 """
 
 from __future__ import annotations

@@ -19,6 +19,7 @@ from typing import Any
 def tune(folder: Path, spec: str, seed: int, trials: int | None, seconds: float | None) -> dict[str, Any]:
     start = time.perf_counter()
     import ray_msched as ms
+    from ray_msched.space.variants import arithmetic_of
 
     database = folder / "tuning.db"
     result = ms.tune(ms.workload(spec), trials=trials, seconds=seconds, seed=seed, db=database)
@@ -31,6 +32,7 @@ def tune(folder: Path, spec: str, seed: int, trials: int | None, seconds: float 
         "reported_seconds": result.best_seconds,
         "afresh_seconds": afresh,
         "trials": result.trials,
+        "arithmetic": arithmetic_of(result.schedule.state),
         "history": timed[["elapsed", "seconds"]].to_numpy().tolist(),
     }
 

@@ -30,7 +30,7 @@ class CaseResult:
     tunings: dict[str, list[dict[str, Any]]]
     """For each contestant, what its jobs reported, seed by seed."""
     roof_seconds: float
-    flops: int
+    flops: float
 
     def median(self, contestant: str) -> float | None:
         return statistics.median(self.seconds[contestant]) if contestant in self.seconds else None
@@ -44,7 +44,9 @@ def run_case(plan: Plan, spec: str, *, retime: bool) -> CaseResult:
     folder, dag = plan.folder / slug(spec), workload(spec)
     folder.mkdir(parents=True, exist_ok=True)
     entries, tunings = _prepare(plan, spec, folder)
-    factors = write_probes(dag, plan.target, folder)
+    # A schedule may skip terms that are zero, or be a cheaper algorithm.
+    arithmetic = min((each["arithmetic"] for each in tunings.get("tuned", [])), default=dag.flop_count)
+    factors = write_probes(dag, arithmetic, plan.target, folder)
     flat = {f"{name}-{seed}": entry for name, seeds in entries.items() for seed, entry in enumerate(seeds)}
     flat |= {probe: Entry("roof", str(folder / probe)) for probe in factors}
 
@@ -67,7 +69,7 @@ def run_case(plan: Plan, spec: str, *, retime: bool) -> CaseResult:
         for name, seeds in entries.items()
     }
     roof_seconds = max(min(times[probe]) * factor for probe, factor in factors.items())
-    return CaseResult(seconds, tunings, roof_seconds, dag.flop_count)
+    return CaseResult(seconds, tunings, roof_seconds, arithmetic)
 
 
 def _prepare(plan: Plan, spec: str, folder: Path) -> tuple[dict[str, list[Entry]], dict[str, list[Any]]]:

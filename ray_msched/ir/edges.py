@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.index import Index, Piecewise, piecewise
-from ray_msched.ir.pieces import FAR, Piece, Pieces, chosen, line, restricted, shifted, summed
+from ray_msched.ir.pieces import FAR, Piece, Pieces, chosen, line, restricted, shifted, spans, summed
 
 _SHORTEST_WRAP = 8
 
@@ -62,11 +62,10 @@ def common_edge(indices: Sequence[Index], extent: int) -> Edge | None:
         if function is None:
             return None
         pieces = chosen(line(1, -low), chosen(line(-1, high), function, pieces), pieces)
-    if any(
-        restricted(pieces, *span) != restricted(f or (), *span)
-        for f, span in zip(functions, ranges, strict=True)
-    ):
-        return None
+    for function, span in zip(functions, ranges, strict=True):
+        differences = spans(summed(pieces, function or (), -1), *span)
+        if any(piece.at(first) or piece.at(last) for piece, first, last in differences):
+            return None
     low, high = min(low for low, _ in ranges), max(high for _, high in ranges)
     edge = Edge(low, high - low + 1, restricted(pieces, low, high))
     first, last = edge.source_of(Index.of(IterDomain(edge.extent))).bounds()

@@ -119,3 +119,15 @@ assert "ray" not in sys.modules and "ray-msched-" in open("/proc/self/maps").rea
 def test_a_model_in_training_mode_is_refused(tmp_path):
     with pytest.raises(ms.Error, match=r"model.eval\(\)"):
         ms.tune_model(small_model().train(), X, db=tmp_path / "db")
+
+
+def test_a_tolerance_reaches_each_subgraph_and_the_backend_finds_its_kernel(tmp_path, calls, monkeypatch):
+    monkeypatch.setattr(tuning, "least_seconds", lambda *calls: (2e-3, 1e-3))
+    model, db = nn.Linear(6, 8).eval(), tmp_path / "loose.db"
+    ms.tune_model(model, X, trials=1, db=db, tolerance=1e-4, address="in-process")
+    with ms.database.Database(db, readonly=True) as database:
+        assert [dag.tolerance for dag in database.workloads()] == [1e-4]
+    with torch.no_grad():
+        fast = torch.compile(model, backend="ray_msched", options={"db": db})
+        torch.testing.assert_close(fast(X), model(X))
+    assert len(calls) == 1

@@ -34,6 +34,8 @@ from ray_msched.ir.walk import deduplicate, reads
 class BlockSoftmax:
     """For rows of at least two blocks whose exponentials are only summed, as in attention and log-sum-exp."""
 
+    is_proven = True  # each correction is at most one, so nothing cancels that did not before
+
     def __init__(self, block: int = 256) -> None:
         self.block = block
 
