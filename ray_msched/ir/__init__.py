@@ -2,7 +2,7 @@
 
 from ray_msched.ir.analyzer import AccessAnalyzer
 from ray_msched.ir.dag import ComputeDAG
-from ray_msched.ir.expr import Axis, Expr
+from ray_msched.ir.expr import Axis, Expr, Op, Read, Reduce
 from ray_msched.ir.functions import (
     abs,
     argmax,
@@ -33,6 +33,9 @@ __all__ = [
     "Axis",
     "ComputeDAG",
     "Expr",
+    "Op",
+    "Read",
+    "Reduce",
     "Tensor",
     "abs",
     "argmax",

@@ -127,6 +127,7 @@ def test_a_tolerance_reaches_each_subgraph_and_the_backend_finds_its_kernel(tmp_
     ms.tune_model(model, X, trials=1, db=db, tolerance=1e-4, address="in-process")
     with ms.database.Database(db, readonly=True) as database:
         assert [dag.tolerance for dag in database.workloads()] == [1e-4]
+    calls.clear()
     with torch.no_grad():
         fast = torch.compile(model, backend="ray_msched", options={"db": db})
         torch.testing.assert_close(fast(X), model(X))

@@ -6,7 +6,7 @@ from ray_msched.ir.rewrites.integers import NarrowIntegers
 from ray_msched.ir.rewrites.masks import SkipMasked
 from ray_msched.ir.rewrites.sequences import FindScans, FindScatters
 from ray_msched.ir.rewrites.softmax import BlockSoftmax
-from ray_msched.ir.rewrites.stages import Rewrite, replacing_stages
+from ray_msched.ir.rewrites.stages import Rewrite, replacing_stages, with_body
 from ray_msched.ir.rewrites.windows import SeparateWindows
 from ray_msched.ir.rewrites.winograd import Winograd
 
@@ -24,4 +24,5 @@ __all__ = [
     "SkipMasked",
     "Winograd",
     "replacing_stages",
+    "with_body",
 ]

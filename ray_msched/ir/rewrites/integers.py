@@ -13,8 +13,9 @@ from ray_msched.ir.rewrites.stages import (
     read_at,
     replacing_stages,
     tabulated,
+    with_body,
 )
-from ray_msched.ir.tensor import Tensor, define
+from ray_msched.ir.tensor import Tensor
 from ray_msched.ir.walk import depends_on_data
 
 # Their results depend on the values alone, wherever those fit the type.
@@ -54,7 +55,7 @@ def _narrowed(stage: Tensor, ranges: Ranges) -> Tensor | None:
     body = transformed(stage.body, _through_widening)
     if (needed := _widest(_in_types(body, ranges, 2))) >= _widest(body):
         return None
-    narrow = define(stage.name, stage.axes, _in_types(body, ranges, needed))
+    narrow = with_body(stage, _in_types(body, ranges, needed))
     if narrow.dtype == stage.dtype:
         return narrow
     return tabulated(

@@ -17,8 +17,8 @@ from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, Reduce, is_op, post_
 from ray_msched.ir.functions import all_of
 from ray_msched.ir.index import Index
 from ray_msched.ir.normal_form import identity
-from ray_msched.ir.rewrites.stages import axes_of, has_gathers, replacing_stages
-from ray_msched.ir.tensor import Tensor, define
+from ray_msched.ir.rewrites.stages import axes_of, has_gathers, replacing_stages, with_body
+from ray_msched.ir.tensor import Tensor
 from ray_msched.ir.walk import reads
 
 Mask = frozenset[Index]  # each is at least zero inside it
@@ -50,12 +50,12 @@ class SkipMasked:
             }
             test = all_of([from_index(each, axes) >= 0 for each in sorted(mask, key=repr)])
             if not isinstance(body, Reduce):
-                return define(stage.name, stage.axes, Op("needed", [test, body], body.dtype))
+                return with_body(stage, Op("needed", [test, body], body.dtype))
             if any(domain.is_reduction for each in mask for domain in each.domains):
                 source = Op("where", [test, body.source, identity(body.op, body.dtype)], body.dtype)
             else:
                 source = Op("needed", [test, body.source], body.dtype)
-            return define(stage.name, stage.axes, body.with_args([source]))
+            return with_body(stage, body.with_args([source]))
 
         return replacing_stages(dag, masked) if skipped else []
 

@@ -48,11 +48,16 @@ def replacing_stages(
             stage.body,
             lambda n: Read(new[n.tensor], n.args) if isinstance(n, Read) and n.tensor in new else None,
         )
-        current = stage if body is stage.body else define(stage.name, stage.axes, body, stage.previous)
+        current = stage if body is stage.body else with_body(stage, body)
         replacement = None if stage.previous or 0 in stage.shape else replace(current)
         new[stage], is_changed = replacement or current, is_changed or replacement is not None
     outputs = [new[result] for result in dag.results]
     return [ComputeDAG(dag.inputs, outputs, name or dag.name, tolerance=dag.tolerance)] if is_changed else []
+
+
+def with_body(stage: Tensor, body: Expr) -> Tensor:
+    """A tensor like `stage`, whose elements are another expression of its axes."""
+    return define(stage.name, stage.axes, body, stage.previous)
 
 
 def looked_through(expr: Expr) -> Expr:
