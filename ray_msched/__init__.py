@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ray_msched.errors import Error, IllegalStep, NotTuned
 from ray_msched.ir import (
     ComputeDAG,
+    Size,
     Tensor,
     abs,
     argmax,
@@ -27,6 +28,7 @@ from ray_msched.ir import (
     round,
     scan,
     sin,
+    size,
     sqrt,
     sum,
     tanh,
@@ -52,6 +54,7 @@ __all__ = [
     "Kernel",
     "NotTuned",
     "Schedule",
+    "Size",
     "Target",
     "Tensor",
     "TuneResult",
@@ -84,6 +87,7 @@ __all__ = [
     "round",
     "scan",
     "sin",
+    "size",
     "softmax",
     "sqrt",
     "sum",

@@ -7,12 +7,14 @@ from ray_msched.analysis.plots import plot_convergence, plot_predictions, plot_r
 from ray_msched.analysis.progress import arm_costs, convergence, trials_to_reach
 from ray_msched.analysis.report import write_report
 from ray_msched.analysis.significance import paired_tests, rank_arms, verdict
+from ray_msched.analysis.sizes import by_size, plot_sizes
 from ray_msched.analysis.summaries import best, best_so_far, compare_arms, failures, wall_time
 
 __all__ = [
     "arm_costs",
     "best",
     "best_so_far",
+    "by_size",
     "compare_arms",
     "convergence",
     "export",
@@ -25,6 +27,7 @@ __all__ = [
     "plot_convergence",
     "plot_predictions",
     "plot_roofline",
+    "plot_sizes",
     "plot_timeline",
     "rank_arms",
     "trials_to_reach",

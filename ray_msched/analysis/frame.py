@@ -46,6 +46,7 @@ DTYPES = {
     "optimum_seconds": "float64",
     "replayed": "bool",
     "variant": "category",
+    "by_size": "string",
     "search_seconds": "float64",
     "model_seconds": "float64",
     "build_seconds": "float64",

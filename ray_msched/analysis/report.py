@@ -16,6 +16,7 @@ import pandas as pd
 from ray_msched.analysis import plots, progress, significance, summaries
 from ray_msched.analysis.figure import Picture
 from ray_msched.analysis.frame import Paths, as_paths, load, load_runs
+from ray_msched.analysis.sizes import plot_sizes
 from ray_msched.codegen import generate
 from ray_msched.database import Database
 from ray_msched.database.output import replacing
@@ -68,6 +69,9 @@ def _sections(frame: pd.DataFrame, runs: pd.DataFrame) -> Iterator[str]:
     yield "<h2>Best kernels</h2>"
     shown = winners.assign(timed_again=winners["confirmed_seconds"].notna().map({True: "yes", False: "no"}))
     yield _table(shown[[*summaries.TASK, "best_seconds", "best_gflops", "timed_again", "trial", "origin"]])
+    if frame["by_size"].notna().any():
+        yield "<h2>Speed against size</h2>"
+        yield _image(plot_sizes(frame), "The best kernels' speed at each size that was timed")
     yield "<h2>Convergence</h2>"
     yield _image(plots.plot_convergence(frame), "Best time so far, by trial")
     yield _image(plots.plot_convergence(frame, "own_seconds"), "Best time so far, by the search's own time")

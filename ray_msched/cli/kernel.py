@@ -36,9 +36,13 @@ def show(
         choice = kernels.untuned_choice(dag, target, threads)
     else:
         choice = kernels.best_choice(dag, db, target, threads, cache)
+    schedules = [each.schedule for each in (choice, *choice.narrower)]
+    headings = [f"# {sch.dag.name}\n" * bool(choice.narrower) for sch in schedules]
     parts = {
-        Part.TRACE: choice.schedule.trace.as_python(),
-        Part.LOOPS: str(choice.schedule),
+        Part.TRACE: "\n\n".join(
+            head + sch.trace.as_python() for head, sch in zip(headings, schedules, strict=True)
+        ),
+        Part.LOOPS: "\n\n".join(head + str(sch) for head, sch in zip(headings, schedules, strict=True)),
         Part.SOURCE: choice.program.source,
     }
     if only:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from math import prod
 
 from ray_msched.codegen.values import Buffer, Conditions, IndexValue, Literal, Load, Test, ValueBuilder
 from ray_msched.codegen.verify import Around
 from ray_msched.ir.affine import as_conditions
 from ray_msched.ir.expr import Const, Expr, Op, Read, is_op, post_order
-from ray_msched.ir.index import ZERO, Index, flatten, row_major_strides
+from ray_msched.ir.index import ZERO, Index, flatten, scaled
+from ray_msched.ir.sizes import Extent, index_of
 from ray_msched.ir.tensor import Previous, Tensor
 from ray_msched.schedule.definition import Definition
 from ray_msched.schedule.region import bounds_guards
@@ -22,19 +23,19 @@ Resolve = Callable[[Index], Index]
 class Buffers:
     """One buffer per tensor, and the messages for indices that are checked as the kernel runs."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, earlier_errors: Sequence[str] = ()) -> None:
         self.state = state
-        self.index_errors: list[str] = []
+        self.index_errors = list(earlier_errors)
         self.of: dict[Tensor, Buffer] = {}
         for kind, tensors in (("in", state.dag.inputs), ("out", state.dag.results)):
-            self.of.update({t: Buffer(kind, t.dtype, prod(t.shape)) for t in tensors})
+            self.of.update({t: _argument(kind, t) for t in tensors})
         for stage in state.stages:
             buffer = Buffer("temp", stage.tensor.dtype, prod(stage.storage_shape), stage.scope)
             self.of.setdefault(stage.tensor, buffer)
         self._scans = {stage.tensor.previous: stage.tensor for stage in state.stages if stage.tensor.previous}
 
     def around(self, root: Stage) -> Around:
-        return Around(self._outermost, writable=frozenset([self.of[root.tensor]]))
+        return Around(self._outermost, writable=frozenset([self.of[root.tensor]]), sizes=self.state.dag.sizes)
 
     @cached_property
     def _outermost(self) -> frozenset[Buffer]:
@@ -106,16 +107,16 @@ class Buffers:
         resolve: Resolve,
     ) -> int:
         tensor = self._scans[tensor] if isinstance(tensor, Previous) else tensor
-        if 0 in tensor.shape:
+        if 0 in tensor.capacity:
             return builder.add(Literal(0, tensor.dtype))
         writer = self.state.writers.get(tensor)
         if writer and isinstance(writer.storage, LoopOrder):
             cells = [resolve(Index.of(loop)) for loop in writer.storage.reader]
             return builder.add(Load(self.of[tensor], flatten(cells, writer.storage.shape)))
         affine = tuple(index or ZERO for index in indices)
-        strides = row_major_strides(writer.storage_shape if writer else tensor.shape)
+        shape = tensor.shape if self.of[tensor].length or not writer else writer.storage_shape
         offsets = tuple(
-            builder.apply("mul", index, builder.add(Literal(strides[dim], "int64")))
+            builder.apply("mul", index, _number(builder, _elements(shape[dim + 1 :]), "int64"))
             for dim, index in from_data.items()
         )
         # The DAG proved each read in range where it is picked; under a `where` it runs elsewhere too.
@@ -124,13 +125,38 @@ class Buffers:
 
     def _box_index(self, tensor: Tensor, indices: Sequence[Index]) -> Index:
         writer = self.state.writers.get(tensor)
+        if self.of[tensor].length:  # a temporary is laid out at its capacity, and an argument as it is
+            return _offset(indices, tensor.shape)
         if writer is None or not isinstance(writer.storage, Box):
-            return flatten(indices, tensor.shape)
+            return flatten(indices, tensor.capacity)
         offsets, shape, folded = writer.storage
         places = [index - self.state.resolve(offset) for index, offset in zip(indices, offsets, strict=True)]
         if folded is not None:
             places[folded] = indices[folded] % shape[folded]
         return flatten(places, shape)
+
+
+def _argument(kind: str, tensor: Tensor) -> Buffer:
+    length = _elements(tensor.shape)
+    return Buffer(kind, tensor.dtype, prod(tensor.capacity), length=length if length.terms else None)
+
+
+def _offset(indices: Sequence[Index], shape: Sequence[Extent]) -> Index:
+    offset = ZERO
+    for index, extent in zip(indices, shape, strict=True):
+        offset = Index.combine([(scaled(offset, index_of(extent)), 1), (index, 1)])
+    return offset
+
+
+def _elements(shape: Sequence[Extent]) -> Index:
+    return reduce(scaled, map(index_of, shape), Index.of(1))
+
+
+def _number(builder: ValueBuilder, index: Index, dtype: str) -> int:
+    if not index.terms:
+        return builder.add(Literal(index.constant, dtype))
+    value = builder.add(IndexValue(index))
+    return value if dtype == "int64" else builder.apply("cast", value, dtype=dtype)
 
 
 def _evaluated_nodes(definition: Definition, value: Expr) -> tuple[list[Expr], dict[Expr, Conditions]]:
@@ -152,10 +178,10 @@ def _evaluated_nodes(definition: Definition, value: Expr) -> tuple[list[Expr], d
     return [node for node in nodes if node in needed], tests
 
 
-def checked_index(builder: ValueBuilder, index: int, extent: int) -> tuple[int, int]:
+def checked_index(builder: ValueBuilder, index: int, extent: Extent) -> tuple[int, int]:
     """An index that is safe to use, and whether the one asked for was out of range."""
     unsigned = builder.apply("cast", index, dtype="uint64")
-    failed = builder.apply("ge", unsigned, builder.add(Literal(extent, "uint64")), dtype="bool")
+    failed = builder.apply("ge", unsigned, _number(builder, index_of(extent), "uint64"), dtype="bool")
     return builder.apply("where", failed, builder.add(Literal(0, "int64")), index), failed
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from math import gcd
 
 from ray_msched.codegen.values import Conditions, negated
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.index import Index, Piecewise
+from ray_msched.ir.index import Index
 
 
 class Facts:
@@ -27,7 +27,7 @@ class Facts:
         best = index.constant
         for atom, coefficient in index.terms.items():
             if isinstance(atom, IterDomain):
-                low, high = 0, atom.extent - 1
+                low, high = atom.low, atom.extent - 1
             else:
                 low, high = atom.bounds_given(self.least(atom.operand), self.most(atom.operand))
             best += coefficient * (low if coefficient > 0 else high)
@@ -62,26 +62,3 @@ def reduced(condition: Index) -> Index:
     if step <= 1:
         return condition
     return Index({atom: c // step for atom, c in condition.terms.items()}, condition.constant // step)
-
-
-def least_over(index: Index, loops: Collection[IterDomain]) -> Index:
-    """A lower bound on an index while `loops` run, as an index over the other loops."""
-    result = Index({}, index.constant)
-    for atom, coefficient in index.terms.items():
-        if isinstance(atom, IterDomain):
-            extreme = Index.of(0 if coefficient > 0 else atom.extent - 1) if atom in loops else Index.of(atom)
-        elif atom.operand.domains.isdisjoint(loops):
-            extreme = Index.of(atom)
-        elif isinstance(atom, Piecewise):
-            extreme = Index.of(Index.of(atom).bounds()[coefficient < 0])
-        elif atom.remainder:
-            extreme = Index.of(0 if coefficient > 0 else atom.divisor - 1)
-        else:
-            sign = 1 if coefficient > 0 else -1
-            extreme = least_over(atom.dividend * sign, loops) * sign // atom.divisor
-        result = result + extreme * coefficient
-    return result
-
-
-def most_over(index: Index, loops: Collection[IterDomain]) -> Index:
-    return -least_over(-index, loops)

@@ -2,42 +2,73 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Sequence
 
 from ray_msched.codegen.c.module import emit_c
 from ray_msched.codegen.cuda.lower import lower_for_gpu
 from ray_msched.codegen.cuda.module import emit_cuda
-from ray_msched.codegen.lower import lower
-from ray_msched.codegen.memory import plan_memory, plan_results
-from ray_msched.codegen.program import ALIGNMENT, Argument, Program
+from ray_msched.codegen.lower import Lowered, lower
+from ray_msched.codegen.memory import MemoryPlan, plan_memory, plan_results
+from ray_msched.codegen.program import ALIGNMENT, Argument, Band, Program
+from ray_msched.ir.bands import limits_in
 from ray_msched.ir.tensor import Tensor
 from ray_msched.schedule import Schedule
 from ray_msched.target import GpuTarget, Target
 
 
 def generate(sch: Schedule, target: Target) -> Program:
-    inputs, outputs = (tuple(map(_argument, tensors)) for tensors in (sch.dag.inputs, sch.dag.outputs))
-    program = partial(Program, target=target, inputs=inputs, outputs=outputs)
+    return generate_bands([sch], target)
+
+
+def generate_bands(schedules: Sequence[Schedule], target: Target) -> Program:
+    """One program from a schedule for each of some bands of a computation, the widest first."""
+    dag = schedules[0].dag
+    parts: list[tuple[Lowered, MemoryPlan]] = []
+    bands, errors, packed = [], tuple[str, ...](), 0
+    for sch in reversed(schedules):
+        if isinstance(target, GpuTarget):
+            lowered = lower_for_gpu(sch, target, errors)
+            plan = plan_results(lowered.nests, lowered.arguments, packed)
+        else:
+            lowered = lower(sch, target, errors)
+            plan = plan_memory(lowered, target.threads if lowered.is_parallel else 1, packed)
+        parts.append((lowered, plan))
+        errors, packed = lowered.index_errors, plan.packed_bytes
+    status = ALIGNMENT if errors and target.kind == "cuda" else 0
+    for sch, (_, plan) in zip(reversed(schedules), parts, strict=True):
+        bands.append(Band(tuple(limits_in(sch.dag, dag).values()), plan.workspace_bytes + status))
     if isinstance(target, GpuTarget):
-        lowered = lower_for_gpu(sch, target)
-        plan = plan_results(lowered.nests, lowered.arguments)
-        source, launches = emit_cuda(lowered, plan, target)
-        return program(
-            source,
-            workspace_bytes=plan.workspace_bytes + ALIGNMENT * bool(lowered.index_errors),
-            packed_bytes=plan.packed_bytes,
-            index_errors=lowered.index_errors,
-            launches=launches,
-        )
-    lowered = lower(sch, target)
-    plan = plan_memory(lowered, target.threads if lowered.is_parallel else 1)
-    return program(
-        emit_c(lowered, plan, target.threads),
-        workspace_bytes=plan.workspace_bytes,
-        packed_bytes=plan.packed_bytes,
-        parallel=lowered.is_parallel,
-        index_errors=lowered.index_errors,
+        source, launches = emit_cuda(parts, target)
+    else:
+        source, launches = emit_c(parts, bands, target.threads), ()
+    return Program(
+        source,
+        target,
+        tuple(map(_argument, dag.inputs)),
+        tuple(map(_argument, dag.outputs)),
+        workspace_bytes=max(band.workspace_bytes for band in bands),
+        packed_bytes=packed,
+        parallel=target.kind == "cpu" and any(lowered.is_parallel for lowered, _ in parts),
+        index_errors=errors,
+        launches=launches,
+        sizes=dag.sizes,
+        bands=tuple(bands) if dag.sizes else (),
+        tile_edges=tuple(_tile_edges(schedules, each.name) for each in dag.sizes),
     )
+
+
+def _tile_edges(schedules: Sequence[Schedule], size: str) -> tuple[int, ...]:
+    guards = (
+        sch.state.resolve(guard) for sch in schedules for stage in sch.state.stages for guard in stage.guards
+    )
+    edges = {
+        -scale
+        for guard in guards
+        if any(each.name == size for each in guard.sizes)
+        for scale in guard.terms.values()
+        if scale < -1
+    }
+    return tuple(sorted(edges))
 
 
 def _argument(tensor: Tensor) -> Argument:

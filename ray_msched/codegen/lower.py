@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 from ray_msched.codegen.buffers import Buffers
 from ray_msched.codegen.nest import NestBuilder
@@ -21,6 +22,8 @@ from ray_msched.codegen.passes.widen import widen_early
 from ray_msched.codegen.statements import Allocate, Block, For, buffers_in, operations_in, stores_in, walk
 from ray_msched.codegen.values import Apply, Buffer
 from ray_msched.codegen.verify import run_passes
+from ray_msched.ir.domain import SizeDomain
+from ray_msched.ir.index import Index, scaled
 from ray_msched.schedule import Schedule
 from ray_msched.schedule.state import LoopKind
 from ray_msched.target import Target
@@ -54,9 +57,20 @@ class Nest:
         return any(isinstance(node, Apply) and node.op == "check" for node in nodes)
 
     @cached_property
-    def parallel_extent(self) -> int | None:
+    def _parallel_loop(self) -> For | None:
         loops = (each for each in walk(self.body) if isinstance(each, For))
-        return next((each.loop.extent for each in loops if each.kind is LoopKind.PARALLEL), None)
+        return next((each for each in loops if each.kind is LoopKind.PARALLEL), None)
+
+    @property
+    def parallel_extent(self) -> int | None:
+        return self._parallel_loop.loop.extent if self._parallel_loop else None
+
+    @property
+    def jobs(self) -> Index:
+        """How many iterations threads share. A serial nest is one."""
+        if self._parallel_loop and self._parallel_loop.digits:
+            return reduce(scaled, (digit.used for digit in self._parallel_loop.digits))
+        return Index.of(self.parallel_extent or 1)
 
     @property
     def operations(self) -> int:
@@ -79,15 +93,17 @@ class Lowered:
     arguments: tuple[Buffer, ...]
     nests: tuple[Nest, ...]
     index_errors: tuple[str, ...]
+    sizes: tuple[SizeDomain, ...] = ()
 
     @property
     def is_parallel(self) -> bool:
         return any(nest.parallel_extent for nest in self.nests)
 
 
-def lower(sch: Schedule, target: Target) -> Lowered:
+def lower(sch: Schedule, target: Target, earlier_errors: Sequence[str] = ()) -> Lowered:
+    """Its index errors are numbered after the earlier ones."""
     state = sch.state
-    buffers = Buffers(state)
+    buffers = Buffers(state, earlier_errors)
     constants = state.constant_stages()
     nests = []
     for stage in state.stages:
@@ -97,4 +113,4 @@ def lower(sch: Schedule, target: Target) -> Lowered:
             )
             nests.append(Nest(body, buffers.of[stage.tensor], stage in constants))
     arguments = tuple(buffers.of[tensor] for tensor in (*state.dag.inputs, *state.dag.results))
-    return Lowered(arguments, tuple(nests), tuple(buffers.index_errors))
+    return Lowered(arguments, tuple(nests), tuple(buffers.index_errors), state.dag.sizes)

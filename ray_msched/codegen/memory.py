@@ -28,17 +28,17 @@ class MemoryPlan:
     workspace_bytes: int = 0
 
 
-def plan_memory(lowered: Lowered, threads: int) -> MemoryPlan:
-    plan = plan_results(lowered.nests, lowered.arguments)
+def plan_memory(lowered: Lowered, threads: int, packed_before: int = 0) -> MemoryPlan:
+    plan = plan_results(lowered.nests, lowered.arguments, packed_before)
     for nest in lowered.nests:
         _place_private(plan, nest)
     plan.workspace_bytes += threads * plan.private_bytes
     return _bounded(plan)
 
 
-def plan_results(nests: Sequence[Nest], arguments: Sequence[Buffer]) -> MemoryPlan:
+def plan_results(nests: Sequence[Nest], arguments: Sequence[Buffer], packed_before: int = 0) -> MemoryPlan:
     """Only the buffers that one nest leaves for another."""
-    plan = MemoryPlan()
+    plan = MemoryPlan(packed_bytes=packed_before)
     nests = sorted(nests, key=lambda nest: not nest.is_constant)  # as they run
     last_use = {buffer: position for position, nest in enumerate(nests) for buffer in nest.shared_buffers}
     # A constant that only other constants are made from is dead once they are packed.

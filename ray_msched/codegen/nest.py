@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 from ray_msched.codegen.buffers import Buffers, checked_index
-from ray_msched.codegen.facts import most_over
 from ray_msched.codegen.long_sums import find_cut
+from ray_msched.codegen.size_guards import digits_of, hoisted, without_implied
 from ray_msched.codegen.statements import TILE_KINDS, Allocate, Block, For, Store, guarded
 from ray_msched.codegen.values import Apply, Buffer, Literal, Load, ValueBuilder
 from ray_msched.ir import domain
 from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.extremes import most_over, undivided
 from ray_msched.ir.index import Index, flatten, row_major_strides
 from ray_msched.ir.normal_form import identity
 from ray_msched.schedule.state import Box, LoopKind, Scope, Stage
@@ -21,6 +22,8 @@ from ray_msched.target import Target
 
 # By position: what to put around the loops from there inward, innermost first.
 Surroundings = dict[int, list[Callable[[Block], Block]]]
+
+_SKIPPABLE = (LoopKind.SERIAL, LoopKind.SLIDING, LoopKind.PARALLEL, LoopKind.BLOCK)
 
 
 class NestBuilder:
@@ -37,7 +40,10 @@ class NestBuilder:
         self.init_at = stage.loops.index(stage.init_loop) if stage.init_loop else None
         self.strips: dict[IterDomain, Index] = {}
         tail = self._strip_mine()
-        self.guards = [*map(self.resolve, stage.guards), *tail]
+        guards = without_implied([*map(self.resolve, stage.guards), *tail])
+        if target.kind == "cpu":  # a fused vector loop's guard then counts lanes
+            guards = [undivided(guard, of_loops=True) if guard.sizes else guard for guard in guards]
+        self.guards = self._with_hoisted(guards)
         self.block_at = (
             self._cut_long_sum() if self.cuts_long_sums and not stage.definition.scattered_axis else None
         )
@@ -46,6 +52,12 @@ class NestBuilder:
 
     def resolve(self, index: Index) -> Index:
         return self.state.resolve(index).substitute(self.strips)
+
+    def _with_hoisted(self, guards: list[Index]) -> list[Index]:
+        depth = next(
+            (i for i, loop in enumerate(self.loops) if self.kinds[loop] not in _SKIPPABLE), len(self.loops)
+        )
+        return guards + hoisted(guards, self.loops, depth)
 
     def _strip_mine(self) -> list[Index]:
         """Turn a long vectorised loop into a serial loop over short ones, and return its tail's guard."""
@@ -72,6 +84,12 @@ class NestBuilder:
             self.loops.insert(cut.position, blocks)
             self.kinds[blocks] = LoopKind.SERIAL
             within = Index.of(loop) - Index.of(blocks) * cut.steps
+            first, inner = {loop: Index.of(blocks) * cut.steps}, self.loops[cut.position + 2 :]
+            self.guards += [
+                most_over(guard, inner).substitute(first)
+                for guard in self.guards
+                if guard.sizes and (guard.stride(loop) or 0) < 0
+            ]
             self.guards += within, -within + (cut.steps - 1)
         return cut.position + 1
 
@@ -107,7 +125,9 @@ class NestBuilder:
         point = dict(zip(definition.all_axes, map(self.resolve, self.stage.point), strict=True))
         levels = self._levels(self.guards)
         floor = self.init_at if self.init_at is not None else start or 0
-        for level, found in self._levels([each.substitute(point) for each in conditions]).items():
+        for level, found in self._levels(
+            self._with_hoisted([each.substitute(point) for each in conditions])
+        ).items():
             levels.setdefault(max(level, floor), []).extend(found)
 
         total = Load(self.buffer, self.index) if start is None else self._accumulator(start)
@@ -133,7 +153,7 @@ class NestBuilder:
         definition, builder = self.stage.definition, ValueBuilder()
         assert definition.combiner is not None
         (label, _), term = definition.value.args[0].args, definition.value.args[1]
-        stride = row_major_strides(definition.tensor.shape)[definition.axes.index(axis)]
+        stride = row_major_strides(definition.tensor.capacity)[definition.axes.index(axis)]
         place, is_outside = checked_index(
             builder, self.buffers.add_value(builder, self.stage, label, self.resolve), axis.extent
         )
@@ -244,7 +264,9 @@ class NestBuilder:
             body = guarded(tuple(levels.get(level, ())), body)
             if loop.extent > 1:
                 kind = self.kinds[loop]
-                body = (For(loop, LoopKind.SERIAL if kind is LoopKind.SLIDING else kind, body, self.item),)
+                digits = digits_of(self.state, loop, self.guards) if kind is LoopKind.PARALLEL else ()
+                kind = LoopKind.SERIAL if kind is LoopKind.SLIDING else kind
+                body = (For(loop, kind, body, self.item, digits=digits),)
             body = self._allocating(rings, body)
             body = _surrounded(body, around, level)
         return body

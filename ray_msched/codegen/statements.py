@@ -13,10 +13,21 @@ from ray_msched.schedule.state import LoopKind
 
 
 class Lanes(NamedTuple):
-    """A store's vector: `width` lanes, of which the first `lane.extent` are active."""
+    """A store's vector: `width` lanes, of which the first `lane.extent` are active.
+
+    `limits` depend on sizes, and are at least one. No more lanes than any of them are active.
+    """
 
     lane: IterDomain
     width: int
+    limits: tuple[Index, ...] = ()
+
+
+class Digit(NamedTuple):
+    """One of the loops that were fused into a parallel one. Only its first `used` iterations have work."""
+
+    extent: int
+    used: Index
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +45,8 @@ class Store:
 class For:
     """Runs from the greatest of 0 and `starts` to the least of the extent and `stops`.
 
-    `item` is the size in bytes of a lane, for a vectorised loop.
+    `item` is the size in bytes of a lane, for a vectorised loop. A parallel loop whose work depends on sizes
+    has `digits`, outermost first.
     """
 
     loop: IterDomain
@@ -43,6 +55,7 @@ class For:
     item: int = 4
     starts: tuple[Index, ...] = ()
     stops: tuple[Index, ...] = ()
+    digits: tuple[Digit, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

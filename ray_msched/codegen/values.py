@@ -28,6 +28,12 @@ class Buffer:
     size: int
     scope: Scope = Scope.GLOBAL
     is_variable: bool = False
+    length: Index | None = None
+    """An argument's number of elements, where that varies. `size` is then the most."""
+
+    @property
+    def count(self) -> Index:
+        return self.length or Index.of(self.size)
 
     @property
     def bytes(self) -> int:

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from ray_msched.codegen.statements import Allocate, Block, For, If, Intrinsic, Store
 from ray_msched.codegen.values import Apply, Buffer, IndexValue, Load, Test
-from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.domain import IterDomain, SizeDomain
 from ray_msched.ir.index import Index
 
 SWITCH = "RAY_MSCHED_VERIFY"
@@ -49,6 +49,7 @@ class Around:
 
     readable: frozenset[Buffer]
     writable: frozenset[Buffer]
+    sizes: tuple[SizeDomain, ...] = ()
     loops: tuple[IterDomain, ...] = ()
     bound: Mapping[IterDomain, Index] = field(default_factory=dict)
     """The value of each loop that is bound to a GPU's blocks or threads."""
@@ -56,6 +57,8 @@ class Around:
 
 def _verify(body: Block, around: Around, after: str) -> None:
     points = {way: {loop: _along(way, 0, loop.extent) for loop in around.loops} for way in _WAYS_THROUGH}
+    for way, point in points.items():  # where the loops end, the sizes are in their middle
+        point |= {size: _along((way + 1) % 1.5, size.low, size.extent) for size in around.sizes}
     try:
         _check_block(body, around, points)
     except BrokenProgram as fault:
@@ -108,7 +111,13 @@ def _check_store(store: Store, around: Around, points: Mapping[float, _Point]) -
         is_one_place = lane not in store.index.domains and lane.extent > 1
         _require(bool(store.combiner) or not is_one_place, "the lanes of a vector are stored in one place")
         around = replace(around, loops=(*around.loops, lane))
-        points = {way: {**point, lane: _along(way, 0, lane.extent)} for way, point in points.items()}
+        points = {
+            way: {
+                **point,
+                lane: _along(way, 0, min([lane.extent, *(n.at(point) for n in store.lanes.limits)])),
+            }
+            for way, point in points.items()
+        }
     for position, node in enumerate(store.value):
         _require(all(0 <= arg < position for arg in node.args), "a value is used before it is computed")
         if isinstance(node, Load):
@@ -129,8 +138,9 @@ def _check_access(place: Load, around: Around, points: Mapping[float, _Point]) -
     _require(buffer in around.readable, "a {} buffer is used outside its scope", buffer.kind)
     _check_loops((place.index, *place.conditions), around)
     for point in points.values():
-        if not 0 <= (at := place.index.at(point)) < buffer.size and _hold(place.conditions, point):
-            raise BrokenProgram(f"{buffer.kind}[{place.index}] reaches {at}, and its size is {buffer.size}")
+        at, size = place.index.at(point), buffer.count.at(point)
+        if not 0 <= at < size and _hold(place.conditions, point):
+            raise BrokenProgram(f"{buffer.kind}[{place.index}] reaches {at}, and its size is {size}")
 
 
 def _check_loops(indices: Iterable[Index], around: Around) -> None:

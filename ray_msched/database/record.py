@@ -44,6 +44,7 @@ class Record:
     chosen: int | None = None  # 1 for the record that its search named best
     optimum_seconds: float | None = None  # in a replay, the time of the space's best program
     variant: str | None = None  # the rewrites that its trace begins with
+    by_size: str | None = None  # with sizes, the first timing at each, as JSON: {"m=5 n=7": seconds}
     id: int | None = None  # given by the database, and valid in that file only
 
     @property

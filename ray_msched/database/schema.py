@@ -70,6 +70,7 @@ MIGRATIONS = {
             "chosen INTEGER",
             "optimum_seconds REAL",
             "variant TEXT",
+            "by_size TEXT",
         )
     )
 }
@@ -99,4 +100,5 @@ VALUE_COLUMNS: dict[str, type] = {
     "chosen": int,
     "optimum_seconds": float,
     "variant": str,
+    "by_size": str,
 }

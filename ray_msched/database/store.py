@@ -22,6 +22,7 @@ from ray_msched.database.file import DatabaseError, SqliteFile
 from ray_msched.database.record import Brief, Record, Run
 from ray_msched.database.standing import settle
 from ray_msched.ir import ComputeDAG
+from ray_msched.ir.bands import typical, typical_flops
 from ray_msched.ir.dtypes import itemsize
 from ray_msched.target import Target
 
@@ -52,12 +53,14 @@ class Database:
 
     def commit_workload(self, dag: ComputeDAG) -> str:
         """Store the DAG, unless one of the same structure is there, and return its hash."""
-        size = sum(math.prod(tensor.shape) * itemsize(tensor.dtype) for tensor in (*dag.inputs, *dag.outputs))
+        size = typical(
+            dag, lambda each: sum(math.prod(t.shape) * itemsize(t.dtype) for t in each.inputs + each.outputs)
+        )
         name, text = rows.stored(dag.name, str), rows.as_text(dag.as_json())
         with self.file.writing() as connection:
             connection.execute(
                 "INSERT OR IGNORE INTO workloads VALUES (?, ?, ?, ?, ?)",
-                (dag.structural_hash, name, float(dag.flop_count), float(size), text),
+                (dag.structural_hash, name, float(typical_flops(dag)), float(size), text),
             )
         return dag.structural_hash
 

@@ -19,6 +19,7 @@ from ray_msched.experiment.arms import KEYS, PLAIN_OPTIONS, Arm, read_arms
 from ray_msched.experiment.shapes import read_shapes
 from ray_msched.experiment.source import Source, listed
 from ray_msched.ir import ComputeDAG
+from ray_msched.ir.bands import bands_of
 from ray_msched.operators import workload
 from ray_msched.operators.user_file import FILE_SPEC
 from ray_msched.search.budget import DEFAULT_TRIALS
@@ -94,7 +95,7 @@ def _resolve(source: Source, location: Path) -> Plan:
     if spaces and "workloads" not in table:
         workloads = [(dag, 1.0) for dag, _ in _merged((space.dag, 1.0) for space in spaces)]
     else:
-        workloads = _merged(_workloads(source, files))
+        workloads = _merged(_in_bands(_workloads(source, files)))
     if spaces:
         with source.at("workloads"):
             spaces = _selected(spaces, workloads, targets if "targets" in table else None)
@@ -174,6 +175,12 @@ def _workloads(source: Source, files: list[str]) -> Iterator[tuple[ComputeDAG, f
             if match := FILE_SPEC.fullmatch(dag.name):
                 files.append(match["path"])
             yield dag, weight * times
+
+
+def _in_bands(workloads: Iterable[tuple[ComputeDAG, float]]) -> Iterator[tuple[ComputeDAG, float]]:
+    for dag, weight in workloads:
+        bands = bands_of(dag)
+        yield from ((band, weight / len(bands)) for band in bands)
 
 
 def _merged(workloads: Iterable[tuple[ComputeDAG, float]]) -> list[tuple[ComputeDAG, float]]:

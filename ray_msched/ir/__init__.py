@@ -26,6 +26,7 @@ from ray_msched.ir.functions import (
 )
 from ray_msched.ir.reshape import reshape
 from ray_msched.ir.scan import scan
+from ray_msched.ir.sizes import Size, size
 from ray_msched.ir.tensor import Tensor, compute, placeholder, reduce_axis
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "Op",
     "Read",
     "Reduce",
+    "Size",
     "Tensor",
     "abs",
     "argmax",
@@ -57,6 +59,7 @@ __all__ = [
     "round",
     "scan",
     "sin",
+    "size",
     "sqrt",
     "sum",
     "tanh",

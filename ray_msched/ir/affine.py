@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import gcd
 
-from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.domain import IterDomain, SizeDomain
 from ray_msched.ir.dtypes import fits, is_integer
-from ray_msched.ir.expr import Axis, Const, Expr, Op, is_op, post_order
-from ray_msched.ir.index import Index, Piecewise, piecewise
+from ray_msched.ir.expr import Axis, Const, Expr, Op, SizeValue, is_op, post_order
+from ray_msched.ir.index import ZERO, Division, Index, Piecewise, piecewise
 from ray_msched.ir.pieces import Pieces, chosen, line, summed
 
 _MAX_DIVISIONS = 64  # the algebra recurses through divisions, without sharing
@@ -62,13 +62,14 @@ def from_index(index: Index, axes: Mapping[IterDomain, Expr]) -> Expr:
     total: Expr | None = None
     for atom, coefficient in index.terms.items():
         if isinstance(atom, IterDomain):
-            term = axes[atom]
+            term = SizeValue(atom) if isinstance(atom, SizeDomain) else axes[atom]
         elif isinstance(atom, Piecewise):
             operand = from_index(atom.operand, axes)
             term, *later = (operand * slope + offset for _, slope, offset in atom.pieces)
             for piece, value in zip(atom.pieces[1:], later, strict=True):
                 term = Op("where", (operand >= piece.start, value, term), "int64")
         else:
+            assert isinstance(atom, Division)  # only lowering makes strides
             dividend = from_index(atom.dividend, axes)
             term = dividend % atom.divisor if atom.remainder else dividend // atom.divisor
         term = term if coefficient == 1 else term * coefficient
@@ -81,7 +82,7 @@ def from_index(index: Index, axes: Mapping[IterDomain, Expr]) -> Expr:
 def _translate(node: Expr, args: list[Index]) -> Index | None:
     if isinstance(node, Const):
         return Index.of(int(node.value))
-    if isinstance(node, Axis):
+    if isinstance(node, Axis | SizeValue):
         return Index.of(node.domain)
     if not isinstance(node, Op):
         return None
@@ -114,6 +115,9 @@ def _picked(conditions: Sequence[Index] | None, yes: Index, no: Index) -> Index 
             index = piecewise(base, result)
             is_simple = all(len(a.pieces) <= _MAX_PIECES for a in index.terms if isinstance(a, Piecewise))
             return index if is_simple else None
+    # A clamp to a size has arms that differ by a function of the test.
+    if no.terms and (yes - no).sizes and (excess := _picked(conditions, yes - no, ZERO)):
+        return no + excess
     return None
 
 

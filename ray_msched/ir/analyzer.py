@@ -40,7 +40,7 @@ class AccessAnalyzer:
 
     def needs_multi_level_tiling(self, tensor: Tensor) -> bool:
         """Whether it reuses data: two producers, or one under a reduction, do not vary along some axis."""
-        spatial = {axis for axis in tensor.axes if axis.extent > 1}
+        spatial = {axis for axis in tensor.axes if axis.domain.extent > 1}
         reused = sum(
             not spatial <= {node for read in reads for node in post_order(read)}
             for reads in self._reads[self._known(tensor)].values()

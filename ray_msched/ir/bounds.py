@@ -15,9 +15,12 @@ import numpy as np
 from ray_msched.errors import Error
 from ray_msched.ir.affine import as_index, implied_conditions
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, Reduce, is_op, post_order
-from ray_msched.ir.index import Division, Index
+from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, Reduce, SizeValue, is_op, post_order
+from ray_msched.ir.extremes import least_over, undivided
+from ray_msched.ir.functions import all_of
+from ray_msched.ir.index import Index
 from ray_msched.ir.intervals import intervals
+from ray_msched.ir.sizes import Extent, expr_of, index_of
 from ray_msched.ir.tensor import Tensor
 
 _ALWAYS = Const(True, "bool")
@@ -80,45 +83,56 @@ def _either(left: Expr, right: Expr) -> Expr:
     return Op("or", [left, right], "bool")
 
 
-def _is_plainly_inside(expr: Expr, extent: int, reached: Expr) -> bool:
+def _within_lengths(nodes: list[Expr]) -> list[Expr]:
+    """That each axis whose length varies is below it."""
+    return [Axis(each) < each.length for each in _domains(nodes) if each.varies]
+
+
+def _is_plainly_inside(expr: Expr, extent: Extent, reached: Expr) -> bool:
     index = as_index(expr)
     if index is None:
         return False
-    goals = [_undivided(goal) for goal in (index, -index + (extent - 1)) if goal.bounds()[0] < 0]
+    goals = [goal for goal in (index, index_of(extent) - 1 - index) if not _always_holds(goal)]
+    tests = [reached, *_within_lengths(post_order(expr))] if goals else []
     return all(  # the nearest guards come first, and usually settle it
-        any((goal - _undivided(fact)).bounds()[0] >= 0 for fact in implied_conditions(reached))
+        any(
+            _always_holds(undivided(goal) - undivided(fact)) or _always_holds(goal - fact)
+            for test in tests
+            for fact in implied_conditions(test)
+        )
         for goal in goals
     )
 
 
-def _undivided(condition: Index) -> Index:
-    """The same condition `>= 0`, multiplied out where it is a bound on one quotient."""
-    quotients = [(atom, sign) for atom, sign in condition.terms.items() if isinstance(atom, Division)]
-    if len(quotients) != 1 or quotients[0][0].remainder or abs(quotients[0][1]) != 1:
-        return condition
-    atom, sign = quotients[0]
-    rest = (condition - Index({atom: sign})) * atom.divisor
-    return rest + atom.dividend if sign == 1 else rest - atom.dividend + (atom.divisor - 1)
+def _always_holds(condition: Index) -> bool:
+    return (
+        condition.bounds()[0] >= 0
+        or least_over(condition, condition.domains, by_length=True).bounds()[0] >= 0
+    )
 
 
 def _domains(nodes: list[Expr]) -> list[IterDomain]:
-    return list(dict.fromkeys(node.domain for node in nodes if isinstance(node, Axis)))
+    return list(dict.fromkeys(node.domain for node in nodes if isinstance(node, Axis | SizeValue)))
 
 
 def _range(index: Expr) -> tuple[float, float]:
     if (affine := as_index(index)) is not None:
         return affine.bounds()
     nodes = post_order(index)
-    return intervals(nodes, {d: (np.float64(0), np.float64(d.extent - 1)) for d in _domains(nodes)})[index]
+    return intervals(nodes, {d: (np.float64(d.low), np.float64(d.extent - 1)) for d in _domains(nodes)})[
+        index
+    ]
 
 
-def _search(index: Expr, extent: int, reached: Expr) -> str | None:
+def _search(index: Expr, extent: Extent, reached: Expr) -> str | None:
     """Look for a position at which the read is reached and the index is outside."""
-    nodes = post_order(Op("pair", [index, reached], "bool"))[:-1]
+    end = expr_of(extent)
+    reached = all_of([reached, *_within_lengths(_nodes_of(index, reached))])
+    nodes = _nodes_of(index, end, reached)
     domains = _domains(nodes)
-    own = _domains(post_order(index))
+    own = _domains(_nodes_of(index, end, *_within_lengths(post_order(index))))
     weights = np.array([2.0**53 if domain in own else 1.0 for domain in domains])  # halve these first
-    pending = [np.array([[[0, max(domain.extent - 1, 0)] for domain in domains]], float).reshape(1, -1, 2)]
+    pending = [np.array([[[d.low, max(d.extent - 1, 0)] for d in domains]], float).reshape(1, -1, 2)]
     work = 0
     while pending:
         boxes = pending.pop()
@@ -127,7 +141,7 @@ def _search(index: Expr, extent: int, reached: Expr) -> str | None:
             return "its guard is too intricate to verify"
         ranges = intervals(nodes, {d: (boxes[:, n, 0], boxes[:, n, 1]) for n, d in enumerate(domains)})
         (low, high), (_, possibly) = ranges[index], ranges[reached]
-        boxes = boxes[np.broadcast_to((possibly == 1) & ((low < 0) | (high >= extent)), len(boxes))]
+        boxes = boxes[np.broadcast_to((possibly == 1) & ((low < 0) | (high >= ranges[end][0])), len(boxes))]
         widths = boxes[:, :, 1] - boxes[:, :, 0]
         for point in boxes[~widths.any(axis=1)][:1]:
             where = [f"{d.name} = {point[n, 0]:.0f}" for n, d in enumerate(domains) if d in own]
@@ -136,6 +150,10 @@ def _search(index: Expr, extent: int, reached: Expr) -> str | None:
             halves = _halved(boxes, np.argmax(widths * weights, axis=1))
             pending += reversed(np.array_split(halves, -(-len(halves) // _BOXES_AT_ONCE)))
     return None
+
+
+def _nodes_of(*roots: Expr) -> list[Expr]:
+    return post_order(Op("tuple", roots, "bool"))[:-1]
 
 
 def _halved(boxes: np.ndarray, along: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -14,10 +14,13 @@ from ray_msched.errors import Error
 from ray_msched.ir import serialize
 from ray_msched.ir.analyzer import AccessAnalyzer
 from ray_msched.ir.bounds import check_bounds
+from ray_msched.ir.domain import SizeDomain
+from ray_msched.ir.expr import Axis, Reduce, SizeValue, post_order
 from ray_msched.ir.flops import flop_count
 from ray_msched.ir.limits import check_stage_count
 from ray_msched.ir.normal_form import normalize
-from ray_msched.ir.tensor import Tensor, label
+from ray_msched.ir.sizes import Extent, Size, index_of, sizes_in, solved
+from ray_msched.ir.tensor import Tensor, as_shape, label
 from ray_msched.ir.walk import reads
 
 
@@ -27,6 +30,8 @@ class ComputeDAG:
     `tensors` are the user's own, inputs and then producers first. `stages` are the same computation in the
     normal form that scheduling works on, and `results` are the stages that fill the outputs.
     `stage_of` maps each of the user's tensors to its stage, and each input to itself.
+
+    `sizes` are those that its shapes depend on, each with its `name`, `low`, `high` and `typical`.
 
     `tolerance` allows rewrites that are exact over the reals, and whose error on finite inputs stays within
     that share of an output's largest magnitude.
@@ -46,6 +51,7 @@ class ComputeDAG:
         if not self.outputs:
             raise Error("a ComputeDAG needs an output. Write ms.ComputeDAG([inputs], [outputs]).")
         self.tensors = _producers_first(self.inputs, self.outputs)
+        self.sizes = _sizes(self.inputs + self.outputs, self.tensors)
         for tensor in self.tensors:
             check_bounds(tensor)
         self.stages, self.results, self.stage_of = normalize(self.tensors, self.outputs)
@@ -53,6 +59,7 @@ class ComputeDAG:
 
     @cached_property
     def flop_count(self) -> int:
+        """With every size at its greatest."""
         return sum(map(flop_count, self.tensors))
 
     @cached_property
@@ -79,6 +86,18 @@ class ComputeDAG:
         other.tolerance = checked_tolerance(tolerance)
         return other
 
+    def at(self, values: Mapping[str, Extent]) -> ComputeDAG:
+        """The same computation with those sizes, by name, fixed at a number or narrowed to another size."""
+        known = {each.name: each for each in self.sizes}
+        for name, value in values.items():
+            if name not in known:
+                raise Error(f"{self.name} has no size {name!r}. Its sizes are {list(self.sizes)}.")
+            low, high = index_of(*as_shape([value])).bounds()
+            if not known[name].low <= low <= high <= known[name].high:
+                raise Error(f"{name} cannot be {value}. Stay within {known[name]}.")
+        sizes = as_shape([values.get(each.name, Size(SizeValue(each))) for each in self.sizes])
+        return ComputeDAG(*serialize.decode(*self._encoded(), sizes), self.name, tolerance=self.tolerance)
+
     def as_json(self) -> dict[str, Any]:
         structure, labels = self._encoded()
         return {
@@ -89,7 +108,7 @@ class ComputeDAG:
         }
 
     def _encoded(self) -> tuple[dict[str, Any], list[list[str]]]:
-        structure, labels = serialize.encode(self.tensors, self.outputs)
+        structure, labels = serialize.encode(self.tensors, self.outputs, self.sizes)
         return structure | ({"tolerance": self.tolerance} if self.tolerance else {}), labels
 
     def __copy__(self) -> ComputeDAG:
@@ -104,7 +123,7 @@ class ComputeDAG:
             if obj["version"] in range(1, serialize.VERSION + 1):
                 tensors = serialize.decode(obj["structure"], obj["labels"])
                 return cls(*tensors, name=obj["name"], tolerance=obj["structure"].get("tolerance"))
-        except (Error, LookupError, TypeError, ValueError, OverflowError) as error:
+        except (Error, ArithmeticError, LookupError, TypeError, ValueError) as error:
             raise Error(f"this is not a stored ComputeDAG, or it is damaged: {error!r}.") from error
         raise Error(
             f"this ComputeDAG is stored in format {obj['version']!r}, and this ray-msched reads up to format "
@@ -133,6 +152,28 @@ def checked_tolerance(tolerance: Any) -> float | None:
     ):
         raise Error(f"a tolerance is a share of the largest output, such as 1e-4, not {tolerance!r}.")
     return float(tolerance) if tolerance else None
+
+
+def _sizes(arguments: Sequence[Tensor], tensors: Sequence[Tensor]) -> tuple[SizeDomain, ...]:
+    extents = [extent for tensor in arguments for extent in tensor.shape]
+    used = dict.fromkeys(sizes_in(extents))
+    for tensor in tensors:
+        for node in () if tensor.body is None else (*tensor.axes, *post_order(tensor.body)):
+            axes = node.axes if isinstance(node, Reduce) else [node] if isinstance(node, Axis) else []
+            found = [node.domain] if isinstance(node, SizeValue) else sizes_in(axis.extent for axis in axes)
+            used |= dict.fromkeys(found)
+    readable = solved((extent, 1) for extent in extents)
+    for each in used:
+        if twins := [other for other in used if other.name == each.name and other is not each]:
+            raise Error(
+                f"two sizes have one name: {each} and {twins[0]}. Use one of them, or rename the other."
+            )
+        if each not in readable:
+            raise Error(
+                f"a kernel could not read the size {each.name} from its arguments' shapes. Give an input or "
+                f"an output the extent {each.name}."
+            )
+    return tuple(used)
 
 
 def _tensor_tuple(given: Any, role: str) -> tuple[Tensor, ...]:

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import functools
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ray_msched.errors import IllegalStep
+
+if TYPE_CHECKING:
+    from ray_msched.ir.sizes import Extent
 
 
 class IterDomain:
     """The integers in `[0, extent)`: an axis of a tensor, or a loop. Compared by identity.
 
+    Its `length` may depend on sizes. `extent` is then the greatest length, and guards cut it to the real one.
     `rfactor_product` marks the domains of a transform that defines a tensor's logical shape (a reshape or
     an rfactor), as opposed to one that only changes its loops. It is never inherited.
     `is_broadcast` marks an axis of one element that selects nothing, so that a reshape may drop it.
     `is_ordered` marks a scan's axis, and the loops made from it, whose iterations must run in order.
     """
 
-    __slots__ = ("extent", "is_broadcast", "is_ordered", "is_reduction", "name", "rfactor_product")
+    __slots__ = ("extent", "is_broadcast", "is_ordered", "is_reduction", "length", "name", "rfactor_product")
+    low = 0
 
     def __init__(
         self,
-        extent: int,
+        extent: Extent,
         name: str = "i",
         is_reduction: bool = False,
         is_broadcast: bool = False,
@@ -28,14 +34,41 @@ class IterDomain:
         is_ordered: bool = False,
     ) -> None:
         self.is_ordered = is_ordered
-        self.extent = extent
+        self.length: Any = extent
+        self.extent: int = extent if isinstance(extent, int) else extent.most
         self.name = name
         self.is_reduction = is_reduction
         self.is_broadcast = is_broadcast
         self.rfactor_product = rfactor_product
 
     def __repr__(self) -> str:
-        return f"{self.name}[{self.extent}]"
+        return f"{self.name}[{self.length}]"
+
+    @property
+    def varies(self) -> bool:
+        return not isinstance(self.length, int)
+
+
+class SizeDomain(IterDomain):
+    """A size as an atom of the index algebra: one value from `low` to `high`, for a whole call."""
+
+    __slots__ = ("high", "low", "typical")
+
+    def __init__(self, name: str, low: int, high: int, typical: tuple[int, ...]) -> None:
+        super().__init__(high + 1, name)
+        self.low, self.high, self.typical = low, high, typical
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return size_domain, (self.name, self.low, self.high, self.typical)
+
+    def __repr__(self) -> str:
+        return f"{self.name}={self.low}..{self.high}"
+
+
+@functools.cache
+def size_domain(name: str, low: int, high: int, typical: tuple[int, ...]) -> SizeDomain:
+    """Sizes that are declared alike are one."""
+    return SizeDomain(name, low, high, typical)
 
 
 class Split(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.index import Index, Piecewise, piecewise
+from ray_msched.ir.index import Division, Index, Piecewise, piecewise
 from ray_msched.ir.pieces import FAR, Piece, Pieces, chosen, line, restricted, shifted, spans, summed
 
 _SHORTEST_WRAP = 8
@@ -24,7 +24,11 @@ def straightened(index: Index, along: Collection[IterDomain] | None = None) -> t
         low, high = atom.operand.bounds()
         if isinstance(atom, Piecewise):
             (_, slope, offset), first, last = atom.interior
-        elif atom.remainder and _SHORTEST_WRAP <= atom.divisor > (high - low) * 2 // 3:
+        elif (
+            isinstance(atom, Division)
+            and atom.remainder
+            and _SHORTEST_WRAP <= atom.divisor > (high - low) * 2 // 3
+        ):
             first = (low + high) // 2 // atom.divisor * atom.divisor
             slope, offset, last = 1, -first, first + atom.divisor - 1
         else:
@@ -78,7 +82,7 @@ def _as_function(index: Index) -> Pieces | None:
     if not conditions:
         return line(1, 0)
     ((atom, scale), *others) = index.terms.items()
-    if others or scale != 1 or isinstance(atom, IterDomain) or (straight - atom.operand).terms:
+    if others or scale != 1 or not isinstance(atom, Division | Piecewise) or (straight - atom.operand).terms:
         return None
     if isinstance(atom, Piecewise):
         pieces = atom.pieces

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ray_msched.errors import Error
-from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.domain import IterDomain, SizeDomain
 from ray_msched.ir.dtypes import Scalar
 
 if TYPE_CHECKING:
@@ -125,12 +125,22 @@ class Axis(Expr):
         self.domain, self.dtype, self.args = domain, "int64", ()
 
     @property
-    def extent(self) -> int:
-        return self.domain.extent
+    def extent(self) -> Any:
+        """A whole number, or a Size."""
+        return self.domain.length
 
     @property
     def name(self) -> str:
         return self.domain.name
+
+
+class SizeValue(Expr):
+    """What a size is in this call."""
+
+    __slots__ = ("domain",)
+
+    def __init__(self, domain: SizeDomain) -> None:
+        self.domain, self.dtype, self.args = domain, "int64", ()
 
 
 class Read(Expr):
@@ -224,8 +234,8 @@ def _show(expr: Expr, levels: int, bracket: bool = False) -> str:
     """The top levels of an expression, as Python."""
     if isinstance(expr, Const):
         return repr(expr.value)
-    if isinstance(expr, Axis):
-        return expr.name
+    if isinstance(expr, Axis | SizeValue):
+        return expr.domain.name
     if not levels:
         return "..."
     is_infix = isinstance(expr, Op) and (expr.op in SYMBOLS or expr.op == "cast")

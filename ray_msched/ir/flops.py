@@ -23,7 +23,7 @@ def flop_count(tensor: Tensor) -> int:
         if isinstance(node, Read):
             total = 0
         elif isinstance(node, Reduce):
-            total = prod(axis.extent for axis in node.axes) * (1 + args[0])
+            total = prod(axis.domain.extent for axis in node.axes) * (1 + args[0])
         elif isinstance(node, Op) and node.op in DOT_PRODUCTS:
             total = sum(args) + 8 // itemsize(DOT_PRODUCTS[node.op][0]) - 1
         elif is_op(node, "where"):
@@ -32,4 +32,4 @@ def flop_count(tensor: Tensor) -> int:
             counted = is_op(node, *_COUNTED) and is_float(node.args[0].dtype) == is_float(tensor.dtype)
             total = sum(args) + counted
         cost[node] = min(total, _CEILING)
-    return min(prod(tensor.shape) * cost[tensor.body], _CEILING)
+    return min(prod(tensor.capacity) * cost[tensor.body], _CEILING)

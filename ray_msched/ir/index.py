@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from math import gcd, prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.domain import IterDomain, SizeDomain
 from ray_msched.ir.pieces import Piece, Pieces, restricted, shifted, spans
 
 
@@ -29,7 +29,7 @@ class Division(NamedTuple):
         return operand._divide(self.divisor, self.remainder)
 
     def at(self, x: int) -> int:
-        return divmod(x, self.divisor)[self.remainder]
+        return x % self.divisor if self.remainder else x // self.divisor
 
     def bounds_given(self, low: int, high: int) -> tuple[int, int]:
         """Its range when the dividend lies in `[low, high]`."""
@@ -61,8 +61,13 @@ class Piecewise(NamedTuple):
 
     @property
     def interior(self) -> tuple[Piece, int, int]:
-        """Its longest piece, with that one's first and last point."""
-        return max(spans(self.pieces, *self.operand.bounds()), key=lambda span: span[2] - span[1])
+        """Its longest piece, with that one's first and last point. With sizes, the piece mid-loop."""
+        found = spans(self.pieces, *self.operand.bounds())
+        if sizes := self.operand.sizes:
+            point = {loop: loop.extent // 2 for loop in self.operand.domains}
+            middle = self.operand.at(point | {size: size.high for size in sizes})
+            return next(span for span in found if span[2] >= middle)
+        return max(found, key=lambda span: span[2] - span[1])
 
     def __repr__(self) -> str:
         values = [self.operand * piece.slope + piece.offset for piece in self.pieces]
@@ -73,7 +78,31 @@ class Piecewise(NamedTuple):
         return f"({''.join(tests)}{values[-1]})"
 
 
-Atom = IterDomain | Division | Piecewise
+class Scaled(NamedTuple):
+    """One atom times an index over sizes, which is a stride. `scaled` makes one."""
+
+    operand: Index
+    factor: Index
+
+    def of(self, operand: Index) -> Index:
+        return scaled(operand, self.factor)
+
+    def bounds_given(self, low: int, high: int) -> tuple[int, int]:
+        corners = [end * factor for end in (low, high) for factor in self.factor.bounds()]
+        return min(corners), max(corners)
+
+    def __repr__(self) -> str:
+        return f"{self.operand} * ({self.factor})"
+
+
+Atom = IterDomain | Division | Piecewise | Scaled
+
+
+def scaled(index: Index, factor: Index) -> Index:
+    if not factor.terms:
+        return index * factor.constant
+    products: dict[Atom, int] = {Scaled(Index({atom: 1}), factor): c for atom, c in index.terms.items()}
+    return Index(products) + factor * index.constant
 
 
 def piecewise(operand: Index, pieces: Pieces) -> Index:
@@ -198,7 +227,7 @@ class Index:
         low = high = self.constant
         for atom, coefficient in self.terms.items():
             if isinstance(atom, IterDomain):
-                least, most = 0, atom.extent - 1
+                least, most = atom.low, atom.extent - 1
             else:
                 least, most = atom.bounds_given(*atom.operand.bounds())
             if coefficient < 0:
@@ -209,16 +238,27 @@ class Index:
 
     @property
     def domains(self) -> frozenset[IterDomain]:
-        """Every domain that it depends on, those inside an atom included."""
+        """Every axis or loop that it depends on, those inside an atom included."""
         if self._domains is None:
             found: set[IterDomain] = set()
             for atom in self.terms:
-                if isinstance(atom, IterDomain):
-                    found.add(atom)
-                else:
+                if not isinstance(atom, IterDomain):
                     found |= atom.operand.domains
+                elif not isinstance(atom, SizeDomain):
+                    found.add(atom)
             self._domains = frozenset(found)
         return self._domains
+
+    @property
+    def sizes(self) -> tuple[SizeDomain, ...]:
+        """In the order of their first use."""
+        found: tuple[SizeDomain, ...] = ()
+        for atom in self.terms:
+            if isinstance(atom, SizeDomain):
+                found += (atom,)
+            elif not isinstance(atom, IterDomain):
+                found += atom.operand.sizes + (atom.factor.sizes if isinstance(atom, Scaled) else ())
+        return found and tuple(dict.fromkeys(found))
 
     def stride(self, domain: IterDomain) -> int | None:
         """How much it grows per step of `domain`; None when a division or a clamp makes that vary."""
@@ -226,11 +266,17 @@ class Index:
             return None
         return self.terms.get(domain, 0)
 
-    def at(self, point: Mapping[IterDomain, int]) -> int:
-        return self.constant + sum(
-            scale * (point[atom] if isinstance(atom, IterDomain) else atom.at(atom.operand.at(point)))
-            for atom, scale in self.terms.items()
-        )
+    def at(self, point: Mapping[Any, int]) -> int:
+        """`point` has a value for each of its domains and sizes."""
+        total = self.constant
+        for atom, scale in self.terms.items():
+            if isinstance(atom, IterDomain):
+                total += scale * point[atom]
+            elif isinstance(atom, Scaled):
+                total += scale * atom.operand.at(point) * atom.factor.at(point)
+            else:
+                total += scale * atom.at(atom.operand.at(point))
+        return total
 
     def substitute(self, values: Mapping[IterDomain, Index]) -> Index:
         parts, kept = [], {}

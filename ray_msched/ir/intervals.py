@@ -14,7 +14,7 @@ import numpy as np
 
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.dtypes import float_info, integer_range, is_float, is_integer, numpy_dtype
-from ray_msched.ir.expr import Axis, Const, Expr, Op, is_op
+from ray_msched.ir.expr import Axis, Const, Expr, Op, SizeValue, is_op
 
 Interval = tuple[Any, Any]
 
@@ -33,7 +33,7 @@ def intervals(nodes: Sequence[Expr], box: Mapping[IterDomain, Interval]) -> dict
     done: dict[Expr, Interval] = {}
     with np.errstate(all="ignore"):
         for node in nodes:
-            if isinstance(node, Axis):
+            if isinstance(node, Axis | SizeValue):
                 done[node] = box[node.domain]
             elif isinstance(node, Const):
                 done[node] = _held_in(node.dtype, np.float64(node.value), np.float64(node.value))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import prod
 
 from ray_msched.errors import Error
 from ray_msched.ir.dtypes import itemsize
+from ray_msched.ir.sizes import Extent, capacity_of
 
 MAX_STAGES = 10_000
 MAX_DEPTH = 2_000
@@ -13,10 +15,10 @@ MAX_RANK = 16
 MAX_BYTES = 2**40
 
 
-def check_size(name: str, shape: tuple[int, ...], dtype: str) -> None:
+def check_size(name: str, shape: Sequence[Extent], dtype: str) -> None:
     if len(shape) > MAX_RANK:
         raise Error(f"{name} has {len(shape)} axes, and the limit is {MAX_RANK}. Merge adjacent axes.")
-    if prod(extent or 1 for extent in shape) * itemsize(dtype) > MAX_BYTES:
+    if prod(capacity_of(extent) or 1 for extent in shape) * itemsize(dtype) > MAX_BYTES:
         raise Error(
             f"{name}, {dtype} of shape {shape}, is over the limit of {MAX_BYTES >> 40} TiB for one tensor. "
             "Compute it in smaller pieces."

@@ -93,7 +93,7 @@ class _Rewriter:
 
     def stage(self) -> Tensor:
         body = self.body
-        if 0 in self.tensor.shape:
+        if 0 in self.tensor.capacity:
             body = identity("sum", body.dtype)
         elif isinstance(body, Reduce) and self._stays_on_top(body):
             body = body.with_args([run(self.rewrite(body.source, None))])
@@ -158,9 +158,9 @@ class _Rewriter:
         if guard is not None or not is_stored:
             source = self.hoist(Reduce(op, source, [Axis(IterDomain(1, "once", True))]), source, guard)
         extreme = self.hoist(Reduce(op, source, [axis]), source, None)
-        narrow = "int32" if axis.extent < 2**31 else "int64"
+        narrow = "int32" if axis.domain.extent < 2**31 else "int64"
         is_there = (source == extreme) | (source != source) if is_float(source.dtype) else source == extreme
-        places = Op("where", [is_there, cast(axis, narrow), Const(axis.extent - 1, narrow)], narrow)
+        places = Op("where", [is_there, cast(axis, narrow), Const(axis.domain.extent - 1, narrow)], narrow)
         return cast(self.hoist(Reduce("min", places, [axis]), places, None), "int64")
 
     def add_stage(self, name: str, axes: Sequence[Axis], body: Expr) -> Tensor:

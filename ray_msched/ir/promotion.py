@@ -11,6 +11,7 @@ from ray_msched.errors import Error
 from ray_msched.ir import dtypes
 from ray_msched.ir.dtypes import Scalar, is_float, is_integer, is_signed
 from ray_msched.ir.expr import SYMBOLS, Const, Expr, Op
+from ray_msched.ir.sizes import Size
 
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 MATHS = ("exp", "log", "sqrt", "sin", "cos", "tanh", "erf")
@@ -22,12 +23,12 @@ BINARY = (
 )
 _ON_BOOL = {"add": "or", "maximum": "or", "mul": "and", "minimum": "and"}
 
-Operand = Expr | Scalar
+Operand = Expr | Scalar | Size
 
 
 def as_operand(value: Any) -> Operand:
-    """An expression, or a Python scalar, which stays weak until it meets one."""
-    if isinstance(value, Expr):
+    """An expression; or a Python scalar or a size, which stay weak until they meet one."""
+    if isinstance(value, Expr | Size):
         return value
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
         dtype = dtypes.dtype_name(value.dtype)
@@ -81,13 +82,22 @@ def apply(op: str, *values: Any) -> Expr:
 def _common_type(operands: list[Operand]) -> str:
     return dtypes.result_type(
         [operand.dtype for operand in operands if isinstance(operand, Expr)],
-        [operand for operand in operands if not isinstance(operand, Expr)],
+        [kind_of(operand) for operand in operands if not isinstance(operand, Expr)],
     )
+
+
+def kind_of(weak: Scalar | Size) -> Scalar:
+    """A Python scalar that promotes as it does."""
+    return (0.0 if is_float(weak.expr.dtype) else 0) if isinstance(weak, Size) else weak
 
 
 def _convert(operand: Operand, dtype: str) -> Expr:
     if isinstance(operand, Expr):
         return cast(operand, dtype)
+    if isinstance(operand, Size):
+        for end in operand.index.bounds() if operand.index else ():
+            dtypes.round_scalar(end, dtype)  # which refuses one that does not fit
+        return cast(operand.expr, dtype)
     return Const(dtypes.round_scalar(operand, dtype), dtype)
 
 
@@ -111,10 +121,12 @@ def _working_type(op: str, common: str) -> str:
 
 def _compare(op: str, left: Operand, right: Operand) -> Expr:
     """Integers compare by value, even where no type holds both."""
+    if is_integer(_common_type([left, right])):
+        left, right = (side.expr if isinstance(side, Size) else side for side in (left, right))
     dtype = _common_type([left, right])
     holds = getattr(operator, op)
     if is_integer(dtype):
-        numbers = [0 if isinstance(side, Expr) else int(side) for side in (left, right)]
+        numbers = [0 if isinstance(side, Expr | Size) else int(side) for side in (left, right)]
         if not all(dtypes.fits(number, dtype) for number in numbers):
             return Const(holds(*numbers), "bool")
     elif (

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
-from math import prod
-from typing import Literal, NamedTuple
+from functools import reduce
+from itertools import product
+from math import gcd, prod
+from typing import Any, Literal, NamedTuple
 
 from ray_msched.errors import Error
 from ray_msched.ir.affine import from_index
@@ -12,6 +15,7 @@ from ray_msched.ir.domain import IterDomain, Merge, Split, merge, split
 from ray_msched.ir.expr import Axis, Read, post_order
 from ray_msched.ir.index import ZERO, Index
 from ray_msched.ir.limits import check_size
+from ray_msched.ir.sizes import Extent, extent_of, index_of, sizes_in
 from ray_msched.ir.tensor import Tensor, as_shape, label
 from ray_msched.ir.walk import deduplicate
 
@@ -37,11 +41,14 @@ class Reshaped(Tensor):
     transforms: tuple[Split | Merge, ...]
 
 
-def reshape(tensor: Tensor, shape: int | Sequence[int], name: str | None = None) -> Reshaped:
+def reshape(tensor: Tensor, shape: Extent | Sequence[Extent], name: str | None = None) -> Reshaped:
     """The same elements in row-major order, in another shape. One extent may be -1."""
     if not isinstance(tensor, Tensor):
         raise Error(f"ms.reshape takes a whole tensor, not {tensor!r}.")
-    name, target = label(name, f"{tensor.name[:40]}_reshaped"), _resolved(tensor, as_shape(shape, least=-1))
+    name, target = label(name, f"{tensor.name[:40]}_reshaped"), as_shape(shape, least=-1)
+    if sizes_in(tensor.shape + target):
+        return _with_sizes(tensor, target, name)
+    target = _resolved(tensor, target)
     check_size(name, target, tensor.dtype)
     root = _root(tensor)
     steps: list[ReshapeStep] = []
@@ -135,3 +142,45 @@ def _resolved(tensor: Tensor, shape: tuple[int, ...]) -> tuple[int, ...]:
             f"its {size} elements, with at most one -1, whose value the other extents decide."
         )
     return shape
+
+
+def _with_sizes(tensor: Tensor, shape: tuple[Any, ...], name: str) -> Reshaped:
+    """Each shortest run of axes that holds as many elements on both sides is reshaped by itself."""
+    number, varying = _factors(tensor.shape)
+    if shape.count(-1) == 1:
+        known, others = _factors([each for each in shape if each != -1])
+        rest = list((varying - others).elements())
+        if known and not number % known and len(rest) < 2:
+            shape = tuple(prod(rest, start=number // known) if each == -1 else each for each in shape)
+    if -1 in shape or _factors(shape) != (number, varying):
+        raise Error(
+            f"cannot reshape {tensor.name}, of shape {tensor.shape}, to {shape}. Both must hold as many "
+            "elements at every size, and no extent may be a product of sizes."
+        )
+    axes = [Axis(IterDomain(extent, f"i{n}")) for n, extent in enumerate(shape)]
+    indices: list[Any] = []
+    taken = 0
+    while len(indices) < tensor.ndim:
+        runs = product(range(len(indices) + 1, tensor.ndim + 1), range(taken, len(axes) + 1))
+        end, stop = next(
+            (e, s) for e, s in runs if _factors(tensor.shape[len(indices) : e]) == _factors(shape[taken:s])
+        )
+        source, run = tensor.shape[len(indices) : end], axes[taken:stop]
+        flat: Any = reduce(lambda place, axis: place * axis.extent + axis, run[1:], run[0]) if run else 0
+        places: list[Any] = []
+        for extent in source[:0:-1]:
+            flat, places = flat // extent, [flat % extent, *places]
+        indices, taken = [*indices, flat, *places], taken + len(run)
+    result = Reshaped(name, shape, tensor.dtype, axes, deduplicate(tensor[indices]))
+    result.root = result.steps = result.transforms = ()
+    return result
+
+
+def _factors(shape: Sequence[Extent]) -> tuple[int, Counter[Any]]:
+    """Its number of elements, as a whole number times extents that have no common factor."""
+    number, varying = 1, Counter[Any]()
+    for index in map(index_of, shape):
+        common = gcd(index.constant, *index.terms.values())
+        number *= common
+        varying.update([extent_of(index // common)] if index.terms else [])
+    return number, varying

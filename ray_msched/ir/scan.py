@@ -11,11 +11,12 @@ from ray_msched.ir import dtypes
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, post_order
 from ray_msched.ir.promotion import as_expr, as_operand, cast
+from ray_msched.ir.sizes import Extent, Size
 from ray_msched.ir.tensor import Previous, Tensor, as_shape, axis_names, compute, define, is_extent, label
 
 
 def scan(
-    shape: int | Sequence[int],
+    shape: Extent | Sequence[Extent],
     step: Callable[..., Any],
     initial: Any = 0,
     axis: int = 0,
@@ -42,6 +43,7 @@ def scan(
             f"{name}'s initial has shape {initial.shape}. Give a scalar, or a tensor of shape {state}."
         )
     start = initial if isinstance(initial, Tensor) else as_operand(initial)
+    start = start.expr if isinstance(start, Size) else start
 
     def attempt(dtype: str) -> Tensor:
         axes = [Axis(IterDomain(extent, each)) for extent, each in zip(extents, names, strict=True)]

@@ -14,21 +14,23 @@ from ray_msched.ir.dtypes import dtype_name, is_integer
 from ray_msched.ir.expr import Axis, Expr, Read
 from ray_msched.ir.limits import check_depth, check_size
 from ray_msched.ir.promotion import as_expr, cast
+from ray_msched.ir.sizes import Extent, Size, capacity_of, sizes_in
 from ray_msched.ir.walk import deduplicate, depths, free_domains, reads
 
 
 class Tensor:
     """Made by `placeholder`, `compute` or `reshape`. Hashed by identity; its name is only a label.
 
+    An extent in `shape` is a whole number or a Size, and `capacity` has the greatest value of each.
     A scan's body reads the scan's own earlier elements through `previous`, a `Previous` of the same shape.
     """
 
-    __slots__ = ("axes", "body", "constant", "dtype", "name", "previous", "shape")
+    __slots__ = ("axes", "body", "capacity", "constant", "dtype", "name", "previous", "shape")
 
     def __init__(
         self,
         name: str,
-        shape: Sequence[int],
+        shape: Sequence[Extent],
         dtype: str,
         axes: Sequence[Axis] = (),
         body: Expr | None = None,
@@ -37,7 +39,8 @@ class Tensor:
     ) -> None:
         self.previous = previous
         self.name = name
-        self.shape = tuple(shape)
+        self.shape: tuple[Any, ...] = tuple(shape)
+        self.capacity = tuple(map(capacity_of, shape))
         self.dtype = dtype
         self.axes = tuple(axes)
         self.body = body
@@ -86,28 +89,38 @@ class Previous(Tensor):
 
     __slots__ = ("axis",)
 
-    def __init__(self, name: str, shape: Sequence[int], dtype: str, axis: int) -> None:
+    def __init__(self, name: str, shape: Sequence[Extent], dtype: str, axis: int) -> None:
         super().__init__(f"{name}_previous", shape, dtype)
         self.axis = axis
 
 
 def placeholder(
-    shape: int | Sequence[int], dtype: Any = "float32", name: str | None = None, *, constant: bool = False
+    shape: Extent | Sequence[Extent],
+    dtype: Any = "float32",
+    name: str | None = None,
+    *,
+    constant: bool = False,
 ) -> Tensor:
     """An input. A `constant` one, such as a weight, may be packed once ahead of the kernel's calls."""
     tensor = Tensor(label(name, "input"), as_shape(shape), dtype_name(dtype), constant=bool(constant))
     check_size(tensor.name, tensor.shape, tensor.dtype)
+    if constant and sizes_in(tensor.shape):
+        raise Error(
+            f"{tensor} is constant, so its shape cannot vary. Fix its extents, or drop constant=True."
+        )
     return tensor
 
 
-def reduce_axis(extent: int, name: str | None = None) -> Axis:
+def reduce_axis(extent: Extent, name: str | None = None) -> Axis:
     """An axis over `range(extent)`, for `sum`, `max` or `min` to run along."""
-    if not is_extent(extent):
+    if not (is_extent(extent) or isinstance(extent, Size)):
         raise Error(f"the extent of an axis is a whole number from 0 up, not {extent!r}.")
-    return Axis(IterDomain(int(extent), label(name, "k"), is_reduction=True))
+    return Axis(IterDomain(_checked(extent), label(name, "k"), is_reduction=True))
 
 
-def compute(shape: int | Sequence[int], function: Callable[..., Any], name: str | None = None) -> Tensor:
+def compute(
+    shape: Extent | Sequence[Extent], function: Callable[..., Any], name: str | None = None
+) -> Tensor:
     """The tensor whose element at `(i, j, ...)` is `function(i, j, ...)`."""
     name, extents = label(name, "compute"), as_shape(shape)
     check_size(name, extents, "int8")
@@ -144,12 +157,22 @@ def is_extent(value: Any, least: int = 0) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool) and bool(value >= least)
 
 
-def as_shape(shape: Any, least: int = 0) -> tuple[int, ...]:
+def as_shape(shape: Any, least: int = 0) -> tuple[Any, ...]:
     extents = shape.tolist() if isinstance(shape, np.ndarray) else shape
     extents = extents if isinstance(extents, list | tuple) else [extents]
-    if not all(is_extent(extent, least) for extent in extents):
+    if not all(is_extent(extent, least) or isinstance(extent, Size) for extent in extents):
         raise Error(f"{shape!r} is not a shape. Give a tuple of whole numbers from 0 up, such as (8, 4).")
-    return tuple(map(int, extents))
+    return tuple(map(_checked, extents))
+
+
+def _checked(extent: Any) -> Extent:
+    if not isinstance(extent, Size):
+        return int(extent)
+    if extent.least < 1:
+        raise Error(
+            f"the extent {extent} may be as low as {extent.least}. Narrow its sizes until it is at least 1."
+        )
+    return extent
 
 
 def axis_names(name: str, function: Callable[..., Any], rank: int) -> list[str]:

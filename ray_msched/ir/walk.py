@@ -6,7 +6,7 @@ from collections.abc import Generator, Hashable
 from typing import Any, TypeVar
 
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, Reduce, post_order, rebuilt
+from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, Reduce, SizeValue, post_order, rebuilt
 
 T = TypeVar("T")
 Recursion = Generator[Any, Any, T]
@@ -68,7 +68,7 @@ def deduplicate(expr: Expr) -> Expr:
 def _label(node: Expr) -> Hashable:
     if isinstance(node, Const):
         return repr(node.value)  # tells -0.0 from 0.0, and equates NaNs
-    if isinstance(node, Axis):
+    if isinstance(node, Axis | SizeValue):
         return node.domain
     if isinstance(node, Read):
         return node.tensor

@@ -8,6 +8,7 @@ from ray_msched import ir
 from ray_msched.errors import Error
 from ray_msched.ir import Axis, ComputeDAG, Expr, Tensor
 from ray_msched.ir.functions import all_of
+from ray_msched.ir.sizes import index_of
 from ray_msched.operators import layers
 from ray_msched.operators.common import epilogue
 from ray_msched.operators.layers.view import View
@@ -158,7 +159,7 @@ def conv2d_transpose(
     x = ir.placeholder((n, h, w, ci), dtype, "X")
     weight = ir.placeholder((kernel, kernel, ci, co), dtype, "W", constant=constant)
     sizes = [(size - 1) * stride - 2 * padding + kernel for size in (h, w)]
-    if min(sizes) < 1:
+    if any(index_of(size).bounds()[0] < 1 for size in sizes):
         raise Error(f"padding={padding} leaves nothing of the output. Use less padding.")
     offsets, rc = taps([kernel] * 2), ir.reduce_axis(ci, "rc")
 

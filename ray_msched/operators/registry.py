@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ray_msched.errors import Error
 from ray_msched.ir import ComputeDAG
+from ray_msched.ir.sizes import size_from_text
 from ray_msched.operators import convolution, normalization, pooling, products
 from ray_msched.operators.user_file import FILE_SPEC, workload_from_file
 
@@ -51,6 +52,7 @@ SUITE = {
 }
 
 _FROM_ONE = ("kernel", "stride", "dilation", "groups", "multiplier")
+_SETTINGS = (*_FROM_ONE, "padding")
 _BOOLS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -131,6 +133,10 @@ def _value(key: str, text: str, default: Any) -> Any:
         if text.lower() not in _BOOLS:
             raise Error(f"{key} is true or false, not {text!r}.")
         return _BOOLS[text.lower()]
+    if isinstance(default, int) and (varying := size_from_text(key, text)) is not None:
+        if key in _SETTINGS:
+            raise Error(f"{key} cannot vary, as extents can. Give one number, not {text!r}.")
+        return varying
     least = int(key in _FROM_ONE)
     kind = "a whole number" if isinstance(default, int) else "a number"
     try:

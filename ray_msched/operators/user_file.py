@@ -16,6 +16,7 @@ from typing import Any
 
 from ray_msched.errors import Error
 from ray_msched.ir import ComputeDAG
+from ray_msched.ir.sizes import size_from_text
 
 FILE_SPEC = re.compile(r"(?P<path>.+?\.py)(:(?P<function>[^:/\\]*)(:(?P<arguments>.*))?)?")
 
@@ -33,7 +34,7 @@ def workload_from_file(file: str, function: str | None, arguments: dict[str, str
         close = get_close_matches(function, [name for name in names if callable(names[name])], n=1)
         fix = f"Did you mean {close[0]}?" if close else "Name one that returns a ComputeDAG."
         raise Error(f"{file} has no function {function!r}. {fix}")
-    values = {key: _literal(text) for key, text in arguments.items()}
+    values = {key: size_from_text(key, text) or _literal(text) for key, text in arguments.items()}
     is_its_own = "tolerance" in inspect.signature(names[function]).parameters
     tolerance = None if is_its_own else values.pop("tolerance", None)
     with _running(path):

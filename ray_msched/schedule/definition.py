@@ -14,9 +14,10 @@ from typing import Any, NamedTuple, TypeVar
 from ray_msched.ir import dtypes
 from ray_msched.ir.affine import affine_forms, as_conditions, from_index
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, Reduce, is_op, post_order
+from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, Reduce, SizeValue, is_op, post_order
 from ray_msched.ir.index import Index
 from ray_msched.ir.normal_form import identity
+from ray_msched.ir.sizes import index_of
 from ray_msched.ir.tensor import Previous, Tensor
 
 T = TypeVar("T")
@@ -85,6 +86,15 @@ class Definition:
     def size(self) -> int:
         """Its nodes, apart from those of affine indices, which cost nothing."""
         return len(self.nodes) - len(self.affine)
+
+    @cached_property
+    def size_guards(self) -> tuple[Index, ...]:
+        """That each axis whose length varies is below it."""
+        return tuple(index_of(axis.length) - 1 - Index.of(axis) for axis in self.all_axes if axis.varies)
+
+    @cached_property
+    def has_sizes(self) -> bool:
+        return bool(self.size_guards) or any(isinstance(node, SizeValue) for node in self.nodes)
 
     @property
     def holds_partials(self) -> bool:
@@ -180,10 +190,11 @@ class Definition:
             reads = self.reads_of(source)
             if self.combiner or len(reads) != 1 or None in reads[0].indices:
                 return None
-            along = {index: dim for dim, index in enumerate(reads[0].indices) if source.shape[dim] > 1}
+            along = {index: dim for dim, index in enumerate(reads[0].indices) if source.capacity[dim] > 1}
             positions = tuple(along.get(Index.of(axis)) if axis.extent > 1 else None for axis in self.axes)
             shape = tuple(1 if dim is None else source.shape[dim] for dim in positions)
-            return positions if shape == self.tensor.shape and prod(shape) == prod(source.shape) else None
+            is_whole = shape == self.tensor.shape and prod(self.tensor.capacity) == prod(source.capacity)
+            return positions if is_whole else None
 
         return self.remember(("positions", source), derive)
 

@@ -43,6 +43,9 @@ def _stage_lines(state: State, stage: Stage, depth: int) -> Iterator[str]:
 
 def _inequality(guard: Index) -> str:
     terms = Index(guard.terms)
+    if guard.sizes:
+        loops = Index({atom: c for atom, c in guard.terms.items() if Index({atom: 1}).domains})
+        return f"{-loops} < {guard - loops + 1}"
     if any(coefficient > 0 for coefficient in guard.terms.values()):
         return f"{terms} >= {-guard.constant}"
     return f"{-terms} < {guard.constant + 1}"

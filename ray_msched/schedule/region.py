@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import gcd
 
-from ray_msched.ir.domain import IterDomain, Split
-from ray_msched.ir.index import ZERO, Index, Piecewise
+from ray_msched.ir.domain import IterDomain, SizeDomain, Split
+from ray_msched.ir.index import ZERO, Division, Index, Piecewise
 from ray_msched.ir.pieces import line, summed
+from ray_msched.ir.sizes import Extent, index_of
 from ray_msched.schedule.state import THREAD_KINDS, Box, Scope, Stage, State
 
 # The values from an offset, which depends only on outer loops, up to that offset plus a width.
@@ -25,7 +26,7 @@ def region_read(state: State, stage: Stage, loop: IterDomain) -> Box:
     if is_shared:
         fixed = [each for each in fixed if state.kinds.get(each) not in THREAD_KINDS]
     spans = _DomainSpans(state, set(fixed), covers_tails=is_shared)
-    shape = stage.tensor.shape
+    shape = stage.tensor.capacity
     united: list[Span | None] = [None] * len(shape)
     for consumer in state.consumers(stage):
         point = dict(zip(consumer.definition.all_axes, consumer.point, strict=True))
@@ -51,14 +52,16 @@ def region_read(state: State, stage: Stage, loop: IterDomain) -> Box:
     return Box(tuple(offset for offset, _ in found), tuple(width + 1 for _, width in found))
 
 
-def bounds_guards(point: tuple[Index, ...], shape: tuple[int, ...]) -> tuple[Index, ...]:
+def bounds_guards(point: tuple[Index, ...], shape: tuple[Extent, ...]) -> tuple[Index, ...]:
     """The conditions, each `index >= 0`, that keep a point inside a tensor and may fail."""
     guards = []
     for index, extent in zip(point, shape, strict=True):
         low, high = index.bounds()
         if low < 0:
             guards.append(index)
-        if high >= extent:
+        if not isinstance(extent, int):
+            guards += [each for each in [index_of(extent) - 1 - index] if each.bounds()[0] < 0]
+        elif high >= extent:
             guards.append(-index + (extent - 1))
     return tuple(guards)
 
@@ -88,10 +91,11 @@ def _index_span(index: Index, domain_span: Callable[[IterDomain], Span]) -> Span
     offset, width = Index({}, index.constant), 0
     for atom, coefficient in index.terms.items():
         if isinstance(atom, IterDomain):
-            start, reach = domain_span(atom)
+            start, reach = (Index.of(atom), 0) if isinstance(atom, SizeDomain) else domain_span(atom)
         elif isinstance(atom, Piecewise):
             start, reach = _around_interior(atom, domain_span)
         else:
+            assert isinstance(atom, Division)
             start, reach = _divide(_index_span(atom.dividend, domain_span), atom.divisor, atom.remainder)
         offset = offset + (start if coefficient > 0 else start + reach) * coefficient
         width += abs(coefficient) * reach

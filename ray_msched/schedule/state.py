@@ -98,7 +98,7 @@ class Stage:
         if scattered := definition.scattered_axis:
             self.loops.remove(scattered)
             self.point = tuple(index.substitute({scattered: ZERO}) for index in self.point)
-        self.guards: tuple[Index, ...] = ()
+        self.guards = definition.size_guards
         self.storage: Box | LoopOrder | None = None
         self.scope = Scope.REGISTER
         self.init_loop: IterDomain | None = None
@@ -117,7 +117,7 @@ class Stage:
 
     @property
     def storage_shape(self) -> tuple[int, ...]:
-        return self.definition.tensor.shape if self.storage is None else self.storage.shape
+        return self.definition.tensor.capacity if self.storage is None else self.storage.shape
 
     def __repr__(self) -> str:
         return self.name
@@ -131,7 +131,7 @@ def _definitions(dag: ComputeDAG) -> tuple[Definition, ...]:
     if dag not in _DEFINITIONS:
         needed, kept = set(dag.results), []
         for tensor in reversed(dag.stages):
-            if tensor in needed and 0 not in tensor.shape:
+            if tensor in needed and 0 not in tensor.capacity:
                 kept.append(Definition.of(tensor))
                 needed.update(kept[-1].sources)
                 _tell_apart(kept[-1].all_axes)
@@ -285,7 +285,11 @@ class State:
         found: set[Stage] = set()
         for stage in self.stages if known else ():
             sources = stage.definition.sources
-            if sources and known.issuperset(sources) and not self.is_output(stage):
+            if (
+                sources
+                and known.issuperset(sources)
+                and not (self.is_output(stage) or stage.definition.has_sizes)
+            ):
                 known.add(stage.tensor)
                 found.add(stage)
         return found

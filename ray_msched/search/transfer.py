@@ -78,7 +78,7 @@ def _profile(dag: ComputeDAG) -> tuple[tuple[object, ...], tuple[int, ...]]:
         assert stage.body is not None
         ranks = sorted(tensor.ndim for tensor in {read.tensor for read in reads(stage.body)})
         reduced = stage.body.axes if isinstance(stage.body, Reduce) else ()
-        extents = tuple(max(axis.extent, 1) for axis in (*stage.axes, *reduced))
+        extents = tuple(max(axis.domain.extent, 1) for axis in (*stage.axes, *reduced))
         profiles.append(((stage.dtype, stage.ndim, len(reduced), ranks), extents))
     return max(profiles, key=lambda each: (prod(each[1]), each[0][2]), default=((), ()))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import zlib
 from collections.abc import Callable, Sequence
@@ -230,6 +231,7 @@ class Trials:
             origin=job.candidate.origin,
             arm=self.task.arm,
             variant=job.candidate.trace.variant,
+            by_size=json.dumps(measurement.by_size) if measurement.by_size else None,
             build_seconds=job.built.seconds,
             run_seconds=job.timed.seconds if job.timed else None,
             started=job.timed.started if job.timed else None,

@@ -30,7 +30,7 @@ class ArgInfo(ABC):
     @lru_cache(maxsize=16)
     def from_dag(dag: ComputeDAG) -> tuple[TensorInfo, ...]:
         """The inputs, then the outputs."""
-        return tuple(TensorInfo(tensor.dtype, tensor.shape) for tensor in (*dag.inputs, *dag.outputs))
+        return tuple(TensorInfo(tensor.dtype, tensor.capacity) for tensor in (*dag.inputs, *dag.outputs))
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,8 @@ class Pattern:
 
         def walk(tensor: Tensor, indices: tuple[Index | None, ...]) -> Walk:
             return Walk(
-                tensor, flatten([straightened(i or ZERO)[0].substitute(point) for i in indices], tensor.shape)
+                tensor,
+                flatten([straightened(i or ZERO)[0].substitute(point) for i in indices], tensor.capacity),
             )
 
         self.write = walk(stage.tensor, definition.axis_indices[: len(definition.axes)])
@@ -61,6 +62,9 @@ class Pattern:
         self.unit_loops = [loop for loop in stage.loops[taken:] if loop.extent == 1]
         self.spatial = [loop for loop in self.loops if not loop.is_reduction]
         self.reduction = [loop for loop in self.loops if loop.is_reduction]
+        self.varying = {
+            loop for guard in stage.guards if guard.sizes for loop in state.resolve(guard).domains
+        }
         self.is_marked = bool(definition.scattered_axis) or any(loop in state.kinds for loop in stage.loops)
 
     def is_reused_along(self, read: Walk) -> list[IterDomain]:
@@ -69,8 +73,10 @@ class Pattern:
 
     def continues(self, outer: IterDomain, inner: IterDomain) -> bool:
         """Whether every access steps through the two loops as it would through one."""
-        if outer.is_reduction != inner.is_reduction or any(
-            {outer, inner} & c.domains for c in self.conditions
+        if (
+            inner in self.varying
+            or outer.is_reduction != inner.is_reduction
+            or any({outer, inner} & c.domains for c in self.conditions)
         ):
             return False
         return all(
@@ -172,6 +178,7 @@ def share_where(conditions: Sequence[Index]) -> float:
     else:
         points = np.indices(extents)
     steps: dict[object, np.ndarray] = dict(zip(loops, points, strict=True))
+    steps |= {size: np.array(size.high) for condition in conditions for size in condition.sizes}
     holds = np.ones(steps[loops[0]].shape, bool)
     for condition in conditions:
         holds &= sum(scale * steps[loop] for loop, scale in condition.terms.items()) >= -condition.constant

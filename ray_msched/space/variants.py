@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ray_msched.errors import Error
+from ray_msched.ir.bands import timed_points
 from ray_msched.ir.dag import ComputeDAG
 from ray_msched.ir.flops import flop_count
 from ray_msched.ir.reference import Expected, expect
@@ -46,7 +47,7 @@ def variants_of(dag: ComputeDAG, rewrites: Sequence[Rewrite], checks: bool = Tru
     Those that miss come last, with their faults.
     """
     found, dropped = [Variant(ORIGINAL, dag)], []
-    cases = functools.cache(lambda: _cases(dag))
+    cases = functools.cache(lambda: _cases(_as_checked(dag)))
     for rewrite in rewrites:
         kept = []
         for earlier in found:
@@ -118,6 +119,10 @@ def _applied(rewrite: Rewrite, earlier: Variant, original: ComputeDAG) -> list[V
     ]
 
 
+def _as_checked(dag: ComputeDAG) -> ComputeDAG:
+    return dag.at(timed_points(dag)[0]) if dag.sizes else dag
+
+
 def _cases(dag: ComputeDAG) -> list[Case]:
     return [draw_case(dag, "random inputs", RANDOM, 0), *badly_scaled_cases(dag, 0)]
 
@@ -128,7 +133,7 @@ _FAULTS: dict[tuple[str, str], str | None] = {}
 def _fault(variant: ComputeDAG, original: ComputeDAG, cases: Callable[[], list[Case]]) -> str | None:
     key = original.structural_hash, variant.structural_hash
     if key not in _FAULTS:
-        _FAULTS[key] = next(filter(None, (_miss(variant, case) for case in cases())), None)
+        _FAULTS[key] = next(filter(None, (_miss(_as_checked(variant), case) for case in cases())), None)
     return _FAULTS[key]
 
 

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ray_msched.codegen import Program, generate
+from ray_msched.codegen.generate import generate_bands
 from ray_msched.database import Database, Record
 from ray_msched.database.rows import check_cache
 from ray_msched.database.traces import schedule_of
 from ray_msched.errors import Error, NotTuned
 from ray_msched.ir import ComputeDAG
+from ray_msched.ir.bands import bands_of
 from ray_msched.operators import workload
 from ray_msched.runtime import Artifact, Kernel, Problem, check_kernel, compile_program, device_lock
 from ray_msched.runtime.measure.verify import WrongResult
@@ -28,11 +31,24 @@ _RUNNERS_UP = 16  # tried in turn, should this version refuse the best or get it
 
 @dataclass(frozen=True)
 class Choice:
-    """A schedule and its source. `record` is None for an untuned one."""
+    """A schedule and its source. `record` is None for an untuned one.
+
+    With sizes, `narrower` has the choices for the other bands, and the program holds them all.
+    """
 
     schedule: Schedule
     program: Program
     record: Record | None = None
+    narrower: tuple[Choice, ...] = ()
+
+
+def joined(choices: Sequence[Choice]) -> Choice:
+    """One for each of some bands, the widest first."""
+    widest, *narrower = choices
+    if not narrower:
+        return widest
+    program = generate_bands([each.schedule for each in choices], widest.program.target)
+    return replace(widest, program=program, narrower=tuple(narrower))
 
 
 def load(
@@ -68,19 +84,20 @@ def build(
     if db is not None:
         with suppress(NotTuned):
             return load(dag, db, target=target, threads=threads)
-        if kernel := _transferred(dag, db, resolve_target(target, threads)):
-            return kernel
+        resolved = resolve_target(target, threads)
+        choices = [_transferred(band, db, resolved) or _default(band, resolved) for band in bands_of(dag)]
+        return Kernel(_compiled(joined(choices).program), dag)
     return Kernel(_compiled(untuned_choice(dag, target, threads).program), dag)
 
 
-def _transferred(dag: ComputeDAG, db: str | os.PathLike[str], target: Target) -> Kernel | None:
+def _transferred(dag: ComputeDAG, db: str | os.PathLike[str], target: Target) -> Choice | None:
     problem = Problem(dag)
     with _opened(db) as database:
         for schedule in Neighbourhood(database).schedules(TuneContext(dag, target)):
-            kernel = Kernel(_compiled(generate(schedule, target)), dag)
+            program = generate(schedule, target)
             with suppress(WrongResult):
-                check_kernel(kernel, problem)
-                return kernel
+                check_kernel(Kernel(_compiled(program), dag), problem)
+                return Choice(schedule, program)
     return None
 
 
@@ -103,11 +120,26 @@ def as_dag(dag: object) -> ComputeDAG:
 
 def untuned_choice(dag: ComputeDAG, target: str | Target | None, threads: int | None) -> Choice:
     resolved = resolve_target(target, threads)
-    schedule = default_schedule(dag, resolved)
-    return Choice(schedule, generate(schedule, resolved))
+    return joined([_default(band, resolved) for band in bands_of(dag)])
+
+
+def _default(dag: ComputeDAG, target: Target) -> Choice:
+    schedule = default_schedule(dag, target)
+    return Choice(schedule, generate(schedule, target))
 
 
 def best_choice(
+    dag: ComputeDAG, db: str | os.PathLike[str], target: str | Target | None, threads: int | None, cache: str
+) -> Choice:
+    """A band that has no record is left to the next wider one."""
+    choices = [_best_of_band(dag, db, target, threads, cache)]
+    for band in bands_of(dag)[1:]:
+        with suppress(NotTuned):
+            choices.append(_best_of_band(band, db, choices[0].program.target, None, cache))
+    return joined(choices)
+
+
+def _best_of_band(
     dag: ComputeDAG, db: str | os.PathLike[str], target: str | Target | None, threads: int | None, cache: str
 ) -> Choice:
     here = resolve_target(target, threads)

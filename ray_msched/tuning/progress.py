@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
 from ray_msched.database import Record
+from ray_msched.ir.bands import typical_flops
 from ray_msched.search import MeasureCallback, TaskStatus
 
 _LINE_EVERY = 16  # trials, when none of them is a new best
@@ -103,5 +104,5 @@ def _state(task: TaskStatus) -> str:
     )
     if task.best_seconds == math.inf:
         return text
-    gflops = task.dag.flop_count / task.best_seconds / 1e9
+    gflops = typical_flops(task.dag) / task.best_seconds / 1e9
     return f"{text}, best {duration(task.best_seconds)}, {gflops:.1f} GFLOP/s"

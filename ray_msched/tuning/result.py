@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import math
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cost_models import CostModel, CostModelError
+from ray_msched.codegen.generate import generate_bands
 from ray_msched.database import Record
 from ray_msched.database.traces import schedule_of
 from ray_msched.errors import Error, NotTuned
-from ray_msched.runtime import Kernel
+from ray_msched.ir.bands import typical_flops
+from ray_msched.runtime import Kernel, compile_program, device_lock
 from ray_msched.schedule import Schedule
 from ray_msched.search import Outcome
 from ray_msched.search.learner import starts_cold
@@ -28,10 +33,15 @@ class Race:
 
 
 class TuneResult:
-    """One workload on one target. `trials` and `failed` count this call's; the best may be older."""
+    """One workload on one target. `trials` and `failed` count this call's; the best may be older.
+
+    With sizes, `bands` has a result for each band, the widest first, and this one sums them up: its time is
+    their geometric mean, and its schedule is the widest band's.
+    """
 
     def __init__(self, outcome: Outcome, wall_seconds: float) -> None:
         self._outcome = outcome
+        self.bands: Sequence[TuneResult] = ()
         status = outcome.status
         self.dag, self.target, self.run = status.dag, status.target, outcome.run
         self.arm, self.weight = status.arm, status.weight
@@ -45,6 +55,22 @@ class TuneResult:
         self.started_cold = starts_cold(outcome.task)
         """Whether its MLP had no weights for this kind of target, and began as the analytic model."""
         self.race: Race | None = None
+
+    @staticmethod
+    def _of_bands(bands: Sequence[TuneResult]) -> TuneResult:
+        if not bands[0].dag.sizes:
+            return bands[0]
+        whole = copy.copy(bands[0])
+        whole.bands = tuple(bands)
+        whole.trials, whole.failed = sum(each.trials for each in bands), sum(each.failed for each in bands)
+        whole.weight = sum(each.weight for each in bands)
+        if not whole.error:
+            whole.best_seconds = statistics.geometric_mean([each.best_seconds for each in whole._tuned])
+        return whole
+
+    @property
+    def _tuned(self) -> list[TuneResult]:
+        return [each for each in self.bands if not each.error] or [self]
 
     def __repr__(self) -> str:
         best = self.error or f"best_seconds={self.best_seconds:.3g}"
@@ -65,7 +91,9 @@ class TuneResult:
 
     @property
     def gflops(self) -> float:
-        return self.dag.flop_count / self.best_seconds / 1e9 if self.best_seconds < math.inf else 0.0
+        flops = [typical_flops(each.dag) for each in self._tuned]
+        mean = flops[0] if len(flops) == 1 else statistics.geometric_mean([each or 1 for each in flops])
+        return mean / self.best_seconds / 1e9 if self.best_seconds < math.inf else 0.0
 
     @property
     def record(self) -> Record:
@@ -90,4 +118,10 @@ class TuneResult:
     def kernel(self) -> Kernel:
         if self._outcome.artifact is None:
             raise NotTuned(self.error)
-        return Kernel(self._outcome.artifact, self.dag, measured=True)
+        artifact = self._outcome.artifact
+        if len(self._tuned) > 1:
+            with device_lock().shared():
+                artifact = compile_program(
+                    generate_bands([each.schedule for each in self._tuned], self.target)
+                )
+        return Kernel(artifact, self.dag, measured=True)

@@ -7,7 +7,7 @@ import random
 import sys
 import time
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -17,6 +17,7 @@ from ray_msched.cluster import choose_targets, connect, runs_on_this_machine
 from ray_msched.database import Database
 from ray_msched.errors import Error, NotTuned
 from ray_msched.ir import ComputeDAG
+from ray_msched.ir.bands import bands_of, limits_in
 from ray_msched.runtime import Problem, check_reference, device_lock, race
 from ray_msched.runtime.toolchain.scratch import clear_abandoned, scratch_folder
 from ray_msched.search import (
@@ -120,11 +121,19 @@ def _run(
     reserve: float = 0.0,
     one_target: bool = False,
 ) -> list[TuneResult]:
+    groups = [_band_problems(problem) for problem in problems]
+    bands: dict[str, Problem] = {}
+    shares: dict[str, float] = defaultdict(float)
+    for group, weight in zip(groups, weights, strict=True):
+        for band in group:  # two ranges may have a band in common
+            bands.setdefault(band.dag.structural_hash, band)
+            shares[band.dag.structural_hash] += weight / len(group)
+
     def tasks_for(targets: list[Target]) -> list[Task]:
         if one_target and len(targets) > 1:
             names = "".join(f"\n  {target.name}" for target in targets)
             raise Error(f"There are {len(targets)} kinds of node. Name one, or use tune_many for all:{names}")
-        return make_tasks(options, problems, weights, targets)
+        return make_tasks(options, list(bands.values()), list(shares.values()), targets)
 
     settings = Settings(
         trials=options.trials,
@@ -138,11 +147,26 @@ def _run(
     )
     description = {name: _described(value) for name, value in vars(options).items()}
     total = (
-        options.trials
-        if options.trials or options.seconds or not one_target
-        else DEFAULT_TRIALS * len(problems)
+        options.trials if options.trials or options.seconds or not one_target else DEFAULT_TRIALS * len(bands)
     )
-    return run_session(tasks_for, specs, task_scheduler, options, settings, description, total)
+    results = run_session(tasks_for, specs, task_scheduler, options, settings, description, total)
+    found = {(each.dag.structural_hash, each.target): each for each in results}
+    return [
+        TuneResult._of_bands([found[band.dag.structural_hash, target] for band in group])
+        for group in groups
+        for target in dict.fromkeys(each.target for each in results)
+    ]
+
+
+def _band_problems(problem: Problem) -> list[Problem]:
+    """Given inputs go to the narrowest band that holds them."""
+    if not problem.dag.sizes:
+        return [problem]
+    bands, point = bands_of(problem.dag), problem.sized_cases[0][0]
+    own = [
+        each for each in bands if all(point[n] <= most for n, most in limits_in(each, problem.dag).items())
+    ][-1]
+    return [Problem(band, problem.seed, problem.inputs if band is own else None) for band in bands]
 
 
 def run_session(

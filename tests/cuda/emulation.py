@@ -1,10 +1,12 @@
 """Generated CUDA, unchanged, as programs for a processor. The `threads` of a run picks their order."""
 
 import functools
+import re
 import tempfile
 from pathlib import Path
 
 from ray_msched.codegen import generate
+from ray_msched.codegen.program import ALIGNMENT, Band
 from ray_msched.ir.reference import expect
 from ray_msched.runtime import Problem
 from ray_msched.target import resolve_target
@@ -35,7 +37,8 @@ def emulator_object():
 
 def with_launches(source, shapes, count):
     """The source, its shared memory, and an `emulator::Launch` for each kernel, of `count` parameters."""
-    arguments = ", ".join(f"p[{i}]" for i in range(count))
+    sizes = len(set(re.findall(r"int64_t size\d+", source)))
+    arguments = ", ".join(f"{'(int64_t)(char *)' * (i >= count - sizes)}p[{i}]" for i in range(count))
     launches = (
         f"emulator::Launch launch_{name} = {{[](const auto *p) {{ {name}({arguments}); }}, {shape}}};"
         for name, shape in shapes.items()
@@ -45,22 +48,31 @@ def with_launches(source, shapes, count):
 
 def _namespace(program, number):
     shapes = {each.name: f"{each.blocks}, {each.threads}, {each.shared_bytes}" for each in program.launches}
-    source = with_launches(program.source, shapes, len(program.inputs) + len(program.outputs) + 2)
+    source = with_launches(
+        program.source, shapes, len(program.inputs) + len(program.outputs) + 2 + len(program.sizes)
+    )
     return "\n".join([f"namespace p{number} {{", source, _entry(program, True), _entry(program, False), "}"])
 
 
 def _entry(program, packs):
     count = len(program.inputs) + len(program.outputs)
-    pointers = ", ".join([*(f"{{args[{i}]}}" for i in range(count)), "{packed}", "{workspace}"])
-    status = f"*(int *)((char *)workspace + {program.status_offset})" if program.index_errors else "status"
-    lines = [f"const emulator::Pointer p[] = {{{pointers}}};", "int status;", f"{status} = 0;"]
-    lines += [
-        f"emulator::run(launch_{each.name}, p, shared, order == {BACKWARDS});"
-        for each in program.launches
-        if each.packs == packs
-    ]
+    sizes = [f"args[{count + i}]" for i in range(len(program.sizes))]
+    pointers = ", ".join(
+        f"{{{each}}}" for each in (*(f"args[{i}]" for i in range(count)), "packed", "workspace", *sizes)
+    )
+    lines = [f"const emulator::Pointer p[] = {{{pointers}}};", "int status;"]
+    for number, band in enumerate(program.bands or [Band((), program.workspace_bytes)]):
+        place = f"*(int *)((char *)workspace + {band.workspace_bytes - ALIGNMENT})"
+        status = place if program.index_errors else "status"
+        lines += [f"if ({band.test([f'(intptr_t){each}' for each in sizes]) or 1}) {{", f"{status} = 0;"]
+        lines += [
+            f"emulator::run(launch_{each.name}, p, shared, order == {BACKWARDS});"
+            for each in program.launches
+            if (each.packs, each.band) == (packs, number)
+        ]
+        lines.append(f"return {status}; }}")
     head = f"int {'pack' if packs else 'run'}(void *const *args, void *packed, void *workspace, int order) {{"
-    return "\n".join([head, *lines, f"return {status};", "}"])
+    return "\n".join([head, *lines, "return -1;", "}"])
 
 
 class Emulation(Executable):

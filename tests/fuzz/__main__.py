@@ -8,7 +8,7 @@ import pytest
 
 from ray_msched.codegen import verify
 from ray_msched.target import resolve_target
-from tests.fuzz.campaign import PATTERNS, run_campaign
+from tests.fuzz.campaign import PATTERNS, SIZES, run_campaign
 from tests.toolchains import COMPILERS
 
 _ENOUGH_TO_USE_ALL = 300
@@ -17,6 +17,7 @@ parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc_
 parser.add_argument("--programs", type=int, default=300)
 parser.add_argument("--seed", type=int, default=0, help="the first program's; the next has one more")
 parser.add_argument("--patterns", action="store_true", help="pipelines, scans and what rewrites look for")
+parser.add_argument("--sizes", action="store_true", help="with extents that vary")
 parser.add_argument("--sanitize", action="store_true", help="addresses and undefined behaviour")
 parser.add_argument("--compiler", choices=COMPILERS)
 parser.add_argument(
@@ -30,7 +31,11 @@ if isa:
     resolve_target(f"{'cuda' if isa.startswith('sm_') else 'cpu'}:{isa}")
 try:
     report = run_campaign(
-        options.seed + PATTERNS * options.patterns, options.programs, isa, options.compiler, options.sanitize
+        options.seed + PATTERNS * options.patterns + SIZES * options.sizes,
+        options.programs,
+        isa,
+        options.compiler,
+        options.sanitize,
     )
 except (pytest.skip.Exception, pytest.fail.Exception) as absent:
     sys.exit(f"This run {absent.msg}")

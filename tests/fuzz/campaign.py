@@ -8,10 +8,10 @@ from itertools import count
 from random import Random
 from unittest import mock
 
-from ray_msched import Error
 from ray_msched.codegen import generate, long_sums
 from ray_msched.codegen.c import sharing
-from ray_msched.ir.reference import expect
+from ray_msched.codegen.generate import generate_bands
+from ray_msched.ir.bands import bands_of
 from ray_msched.schedule import Schedule, Trace
 from ray_msched.schedule.instruction import KINDS
 from ray_msched.target import Target, probe_cpu, resolve_target
@@ -19,11 +19,13 @@ from tests.cuda.emulation import ORDERS, Emulation
 from tests.fuzz.dags import exact_reduction, random_case
 from tests.fuzz.patterns import pattern_case
 from tests.fuzz.schedules import GPU_KINDS, PATTERN_KINDS, from_primitives, from_space
+from tests.fuzz.sizes import samples, with_sizes
 from tests.fuzz.standalone import Executable, Failure, Toolchain
 
 BATCH = 12
 PROGRAMS_IN_CI = 108
 PATTERNS = 1_200_000  # from this seed on, computations are those of patterns.py
+SIZES = 2 * PATTERNS  # and from this one on, the same two kinds have sizes
 _PER_DAG = 3  # programs that share a DAG and its reference; the last comes from the default space
 _USUAL_SOURCE_BYTES = 8000  # most longer programs are drawn again, since they would take nearly all the time
 _X86 = ("x86-64-v3", "x86-64-v2", "x86-64-v3", "x86-64", "x86-64-v4")
@@ -50,14 +52,15 @@ class Case:
 
     def prepare(self, references):
         family = self.seed // _PER_DAG
-        is_pattern = self.seed >= PATTERNS
+        is_pattern = self.seed % SIZES >= PATTERNS
         is_tiled = family % 4 == 1 and not is_pattern
         if family not in references:
             dag, inputs = (pattern_case if is_pattern else exact_reduction if is_tiled else random_case)(
                 Random(family)
             )
-            references[family] = dag, inputs, _expected(dag, inputs)
-        self.dag, self.inputs, self.expected = references[family]
+            dag = with_sizes(dag, Random(family)) if self.seed >= SIZES else dag
+            references[family] = dag, list(samples(dag, inputs, Random(family)))
+        self.dag, self.samples = references[family]
         rng = Random(f"schedule {self.seed}")
         is_gpu, threads = self.isa.startswith("sm_"), rng.randint(1, 3)
         self.target = resolve_target(f"cuda:{self.isa}") if is_gpu else Target(isa=self.isa, threads=threads)
@@ -76,6 +79,9 @@ class Case:
                 break
         if self.generated(_replayed(self.sch)).source != self.program.source:
             raise Failure("its trace replays to another source")
+        if self.dag.sizes and self.seed % 5 == 0:
+            narrower = [from_primitives(band, rng, is_gpu, False) for band in bands_of(self.dag)[1:]]
+            self.program = generate_bands([self.sch, *narrower], self.target)
 
     def generated(self, sch):
         """These programs are too short to be shared in pieces or summed in blocks, so half are made to."""
@@ -89,21 +95,22 @@ class Case:
 
     def check(self, executable, number):
         for threads in self.runs:
-            self.check_once(executable, number, threads)
+            for sample in self.samples:
+                self.check_once(executable, number, threads, *sample)
 
-    def check_once(self, executable, number, threads):
+    def check_once(self, executable, number, threads, sizes, inputs, reference):
         # All ones is a NaN, which spreads; the other poison shows where a NaN or -1 would be right.
         poison = (0xFF, 0xFF, 0x5B)[self.seed // _PER_DAG % 3]
-        status, outputs = executable.run(number, self.inputs, threads, poison)
-        if self.expected is None:
+        status, outputs = executable.run(number, inputs, threads, poison, sizes)
+        if reference is None:
             if not status:
                 raise Failure("an index out of range was not reported")
             return
         if status:
             raise Failure(f"every index is in range, yet: {self.program.index_errors[status - 1]}")
-        for expected, output in zip(self.expected, outputs, strict=True):
+        for expected, output in zip(reference, outputs, strict=True):
             if mismatch := expected.mismatch(output):
-                raise Failure(mismatch)
+                raise Failure(f"{mismatch} {sizes or ''}")
 
     def describe(self, error):
         cause = str(error) if isinstance(error, Failure) else "".join(traceback.format_exception(error))
@@ -116,7 +123,7 @@ def run_campaign(seed, programs, isa=None, compiler=None, sanitize=False):
     """Programs `seed`, `seed + 1` and so on. Without `isa`, batches take the sets in turn."""
     is_gpu = (isa or "").startswith("sm_")
     # Random steps never lay out a matrix fragment, so tensorize has tests of its own.
-    kinds = PATTERN_KINDS if seed >= PATTERNS else set(KINDS) - PATTERN_KINDS
+    kinds = PATTERN_KINDS if seed % SIZES >= PATTERNS else set(KINDS) - PATTERN_KINDS
     report = Report(kinds - ({"tensorize", "slide"} if is_gpu else GPU_KINDS))
     turns = [Toolchain(isa, compiler, sanitize)] if isa else present_toolchains(compiler, sanitize)
     for start in range(seed, seed + programs, BATCH):
@@ -164,16 +171,6 @@ def run_batch(cases, toolchain, report):
         else:
             run_batch(cases[: len(cases) // 2], toolchain, report)
             run_batch(cases[len(cases) // 2 :], toolchain, report)
-
-
-def _expected(dag, inputs):
-    """None if an index is out of range."""
-    try:
-        return expect(dag, inputs)
-    except Error as error:
-        if not str(error).startswith("gathered reads"):
-            raise
-        return None
 
 
 def _replayed(sch):

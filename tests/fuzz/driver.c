@@ -1,7 +1,7 @@
 /* Runs one of the programs linked with it: `driver INDEX THREADS POISON < job > results`.
  *
- * The job is the numbers of inputs and outputs, the size of each and of the two blocks of memory, and
- * then the inputs' bytes. The results are the status and the outputs' bytes. */
+ * The job is the numbers of inputs, outputs and sizes; the bytes in each array and in the two blocks of memory;
+ * the sizes' values; and then the inputs' bytes. The results are the status and the outputs' bytes. */
 #define _DEFAULT_SOURCE
 #include <stdint.h>
 #include <stdio.h>
@@ -39,15 +39,16 @@ int main(int argc, char **argv) {
   if (argc != 4) return 3;
   const entry *program = entries[atoi(argv[1])];
   int threads = atoi(argv[2]), poison = atoi(argv[3]);
-  size_t counts[2];
+  size_t counts[3];
   take(counts, sizeof counts);
   size_t inputs = counts[0], arguments = inputs + counts[1], sizes[arguments + 2];
-  void *memory[arguments + 2];
+  void *memory[arguments + counts[2] + 1];
   take(sizes, sizeof sizes);
-  for (size_t i = 0; i < arguments + 2; i++) memory[i] = fenced(sizes[i], poison);
+  take(memory + arguments, counts[2] * sizeof *memory);
+  for (size_t i = 0; i < arguments; i++) memory[i] = fenced(sizes[i], poison);
   for (size_t i = 0; i < inputs; i++) take(memory[i], sizes[i]);
 
-  void *packed = memory[arguments], *workspace = memory[arguments + 1];
+  void *packed = fenced(sizes[arguments], poison), *workspace = fenced(sizes[arguments + 1], poison);
   int32_t status = program[0](memory, packed, workspace, threads);
   memset(workspace, poison, sizes[arguments + 1]);
   if (!status) status = program[1](memory, packed, workspace, threads);

@@ -125,11 +125,12 @@ class Executable:
     def __exit__(self, *_):
         self._folder.cleanup()
 
-    def run(self, number, inputs, threads=1, poison=0xFF):
+    def run(self, number, inputs, threads=1, poison=0xFF, values=None):
         """The status and the outputs. Bools come as the bytes that were stored."""
-        program = self.programs[number]
+        program = self.programs[number].at(values) if values else self.programs[number]
         sizes = [prod(a.shape) * itemsize(a.dtype) for a in program.inputs + program.outputs]
-        header = [len(inputs), len(program.outputs), *sizes, program.packed_bytes, program.workspace_bytes]
+        header = [len(inputs), len(program.outputs), len(program.size_values), *sizes]
+        header += [program.packed_bytes, program.workspace_bytes, *program.size_values]
         job = b"".join(array.tobytes() for array in [np.array(header, np.uint64), *inputs])
         command = [*self.launcher, str(self._path), str(number), str(threads), str(poison)]
         results = call(command, job, timeout=60)

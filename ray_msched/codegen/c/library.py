@@ -6,6 +6,7 @@ import re
 import textwrap
 
 from ray_msched.codegen.c import templates
+from ray_msched.codegen.c.masked import masked_template
 from ray_msched.codegen.c.templates import Template
 from ray_msched.ir import dtypes
 from ray_msched.target.isa import EXTENSIONS
@@ -102,6 +103,8 @@ class Library:
             return Template("const $E *p", f"return ($T){{{', '.join(f'p[{i}]' for i in range(active))}}};")
         if name == "store":
             return Template("$E *p, $T x", f"__builtin_memcpy(p, &x, {active} * sizeof *p);", "void")
+        if name in ("load_up_to", "store_up_to"):
+            return masked_template(name == "store_up_to", dtypes.itemsize(dtype), width, active)
         if name.startswith("fold_"):
             return self._fold_template(name.removeprefix("fold_"), width)
         scalar = self._scalar_template(name, dtype)

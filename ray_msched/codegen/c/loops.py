@@ -10,7 +10,7 @@ from ray_msched.codegen.c.operations import Operand
 from ray_msched.codegen.c.stores import store_lines
 from ray_msched.codegen.memory import MemoryPlan
 from ray_msched.codegen.program import ALIGNMENT
-from ray_msched.codegen.statements import Allocate, Block, For, If, Store, walk
+from ray_msched.codegen.statements import Allocate, Block, Digit, For, If, Store, walk
 from ray_msched.codegen.values import Buffer, Load
 from ray_msched.ir.index import Index
 from ray_msched.schedule.state import LoopKind
@@ -84,7 +84,18 @@ class LoopPrinter:
         name = self.names.enter(loop.loop)
         body = self.block(loop.body)
         body = [*self.names.leave(), *body]
+        if loop.digits:
+            body = [f"const int64_t {name} = {self._iteration_of('job', loop.digits)};", *body]
+            name = "job"
         return [f"for (int64_t {name} = {start}; {name} < {stop}; {name}++) {{", *indented(body), "}"]
+
+    def _iteration_of(self, job: str, digits: Sequence[Digit]) -> str:
+        """Jobs number only the iterations that have work."""
+        *outer, (extent, count) = digits
+        if not outer:
+            return job
+        count_text = self.names.operand(count)
+        return f"({self._iteration_of(f'{job} / {count_text}', outer)}) * {extent} + {job} % {count_text}"
 
     def _extreme(self, op: str, fixed: Index, others: Sequence[Index]) -> str:
         pick = max if op == "maximum" else min

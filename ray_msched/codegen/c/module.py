@@ -10,7 +10,9 @@ from ray_msched.codegen.c.loops import LoopPrinter, indented
 from ray_msched.codegen.c.names import Names
 from ray_msched.codegen.lower import Lowered, Nest
 from ray_msched.codegen.memory import MemoryPlan
+from ray_msched.codegen.program import Band
 from ray_msched.codegen.values import Buffer
+from ray_msched.ir.index import ZERO
 
 _PRELUDE = """\
 #include <stdint.h>
@@ -47,31 +49,67 @@ _PRELUDE = """\
 _MEMORY = "void *const *args, void *packed, void *workspace"
 
 
-def emit_c(lowered: Lowered, plan: MemoryPlan, threads: int) -> str:
-    return _Module(lowered, plan, threads).source()
+def emit_c(parts: Sequence[tuple[Lowered, MemoryPlan]], bands: Sequence[Band], threads: int) -> str:
+    """One part, or one for each band. The last is for the whole range of sizes."""
+    return _Module(parts[-1][0], threads).source(parts, bands)
 
 
 class _Module:
-    def __init__(self, lowered: Lowered, plan: MemoryPlan, threads: int) -> None:
-        self.lowered, self.plan, self.threads = lowered, plan, threads
-        self.library = Library()
-        self.names = Names(lowered.arguments)
-        self.functions: list[str] = []
+    lowered: Lowered
+    plan: MemoryPlan
 
-    def source(self) -> str:
-        nests = self.lowered.nests
-        self._entry("pack", [nest for nest in nests if nest.is_constant])
-        self._entry("run", [nest for nest in nests if not nest.is_constant])
-        call_type = sharing.call_type(len(self.lowered.arguments), self.threads)
-        threading = [sharing.TEAM, call_type] * self.lowered.is_parallel
+    def __init__(self, widest: Lowered, threads: int) -> None:
+        self.threads, self.sizes = threads, [each.name for each in widest.sizes]
+        self.library, self.names = Library(), Names(widest.arguments, sizes=self.sizes)
+        self.functions: list[str] = []
+        self._reading_sizes = [
+            f"const int64_t {name} __attribute__((unused)) = (intptr_t)args[{place}];"
+            for place, name in enumerate(self.names.sizes.values(), len(widest.arguments))
+        ]
+
+    def source(self, parts: Sequence[tuple[Lowered, MemoryPlan]], bands: Sequence[Band]) -> str:
+        self.is_parallel = any(lowered.is_parallel for lowered, _ in parts)
+        for phase in ("pack", "run"):
+            bodies = []
+            for number, (self.lowered, self.plan) in enumerate(parts):
+                nests = [nest for nest in self.lowered.nests if nest.is_constant == (phase == "pack")]
+                bodies.append(self._body(f"{phase}{number or ''}", nests))
+            self._entry(phase, self._dispatch(phase, bodies, bands) if len(bodies) > 1 else bodies[0])
+        call_type = sharing.call_type(len(self.lowered.arguments) + len(self.sizes), self.threads)
+        threading = [sharing.TEAM, call_type] * self.is_parallel
         sections = [_PRELUDE, *threading, self.library.source(), *self.functions]
         return "\n\n".join(section for section in sections if section) + "\n"
 
-    def _entry(self, name: str, nests: Sequence[Nest]) -> None:
+    def _dispatch(self, phase: str, bodies: Sequence[list[str]], bands: Sequence[Band]) -> list[str]:
+        """A call takes the narrowest band that holds it. Sizes of zero ask for all of them to be packed."""
+        lines, variables = [*self._reading_sizes, "int status = 0;"], list(self.names.sizes.values())
+        launch = ", launch" * self.is_parallel
+        for number, (body, band) in enumerate(zip(bodies, bands, strict=True)):
+            name = f"ms_{phase}_band{number}"
+            self._define(
+                f"static int {name}({_MEMORY}, int threads{', ms_launcher *launch' if launch else ''})", body
+            )
+            call, holds = f"{name}(args, packed, workspace, threads{launch})", band.test(variables)
+            if phase == "pack":
+                lines.append(f"if (!n0 && !status) status = {call};")
+            lines.append(f"if (n0 && {holds}) return {call};")
+        return [*lines, "return status;"]
+
+    def _entry(self, name: str, lines: list[str]) -> None:
+        if self.is_parallel:
+            self._define(f"MS_ENTRY int ms_{name}_with({_MEMORY}, int threads, ms_launcher *launch)", lines)
+            lines = [f"return ms_{name}_with(args, packed, workspace, threads, ms_openmp);"]
+        self._define(f"MS_ENTRY int ms_{name}({_MEMORY}, int threads)", lines)
+
+    def _body(self, name: str, nests: Sequence[Nest]) -> list[str]:
         """Serial nests at either end run outside the one parallel region."""
         shared = [position for position, nest in enumerate(nests) if nest.parallel_extent]
         first, last = (shared[0], shared[-1] + 1) if shared else (0, 0)
-        lines = ["(void)args, (void)packed, (void)workspace, (void)threads;", "int status = 0;"]
+        lines = [
+            "(void)args, (void)packed, (void)workspace, (void)threads;",
+            *self._reading_sizes,
+            "int status = 0;",
+        ]
         lines += [self._call(nest, "0") for nest in nests[:first]]
         if shared:
             team = self._team(f"ms_{name}_team", nests[first:last])
@@ -82,11 +120,7 @@ class _Module:
                 f"else {team}(&call, 0, 1);",
                 "status = call.status;",
             ]
-        lines += [*(self._call(nest, "0") for nest in nests[last:]), "return status;"]
-        if self.lowered.is_parallel:
-            self._define(f"MS_ENTRY int ms_{name}_with({_MEMORY}, int threads, ms_launcher *launch)", lines)
-            lines = [f"return ms_{name}_with(args, packed, workspace, threads, ms_openmp);"]
-        self._define(f"MS_ENTRY int ms_{name}({_MEMORY}, int threads)", lines)
+        return [*lines, *(self._call(nest, "0") for nest in nests[last:]), "return status;"]
 
     def _team(self, name: str, nests: Sequence[Nest]) -> str:
         lines = [
@@ -94,13 +128,14 @@ class _Module:
             "void *const *const args = call->args, *const packed = call->packed, "
             "*const workspace = call->workspace;",
             "(void)args, (void)packed, (void)workspace;",
+            *self._reading_sizes,
             "int status = 0;",
         ]
-        before = 0
+        before = ZERO
         for nest in nests:
-            loop = sharing.sharing_loop(nest, before, self.threads, is_last=nest is nests[-1])
+            loop = sharing.sharing_loop(nest, before, self.threads, nest is nests[-1], self.names)
             lines.append(f"{loop} {self._call(nest, 'thread')}")
-            before += sharing.jobs_of(nest)
+            before += nest.jobs
         lines.append("if (status) __atomic_store_n(&call->status, status, __ATOMIC_RELAXED);")
         self._define(f"static void {name}(void *context, int64_t thread, int64_t threads)", lines)
         return name
@@ -112,6 +147,9 @@ class _Module:
         ]
         parameters = [self._parameter(buffer, nest) for buffer in buffers]
         arguments = [self._address(buffer, thread) for buffer in buffers]
+        sizes = [self.names.sizes[each.name] for each in self.lowered.sizes]
+        parameters += [f"int64_t {name}" for name in sizes]
+        arguments += sizes
         if nest.parallel_extent:
             parameters += ["int64_t begin", "int64_t end"]
             arguments += ["jobs.begin", "jobs.end"]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
 from ray_msched.codegen.values import Buffer, Conditions
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.index import Atom, Division, Index, Piecewise
+from ray_msched.ir.index import Atom, Division, Index, Piecewise, Scaled
 
 
 class LoopScope:
@@ -18,7 +19,11 @@ class LoopScope:
 
 
 class Names:
-    def __init__(self, arguments: tuple[Buffer, ...], index_type: str = "int64_t") -> None:
+    def __init__(
+        self, arguments: tuple[Buffer, ...], index_type: str = "int64_t", sizes: Sequence[str] = ()
+    ) -> None:
+        self.sizes = {name: f"n{number}" for number, name in enumerate(sizes)}
+        """The variable for each size, by its label."""
         self._index_type = index_type
         self._counts: Counter[str] = Counter()
         self._buffers: dict[Buffer, str] = {}
@@ -51,6 +56,10 @@ class Names:
             parts.append(str(index.constant))
         return " + ".join(parts).replace("+ -", "- ")
 
+    def operand(self, index: Index) -> str:
+        text = self.index(index)
+        return text if text.isalnum() else f"({text})"
+
     def conditions(self, conditions: Conditions) -> str:
         return " && ".join(map(self._condition, conditions))
 
@@ -65,8 +74,13 @@ class Names:
         for depth, scope in enumerate(self._scopes):
             if atom in scope.names:
                 return depth, scope.names[atom]
-        assert not isinstance(atom, IterDomain)
+        if isinstance(atom, IterDomain):
+            return -1, self.sizes[atom.name]
+        if isinstance(atom, Scaled):
+            return -1, f"{self.operand(atom.operand)} * {self.operand(atom.factor)}"
         text = self._division(atom) if isinstance(atom, Division) else self._pieces(atom)
+        if not atom.operand.domains:
+            return -1, f"({text})"
         depth = max(self._atom(loop)[0] for loop in atom.operand.domains)
         scope = self._scopes[depth]
         name = scope.names[atom] = f"d{depth}_{len(scope.names) - 1}"

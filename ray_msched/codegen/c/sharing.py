@@ -7,7 +7,10 @@ core holds nobody up, and one that comes late joins in.
 
 from __future__ import annotations
 
+from ray_msched.codegen.c.names import Names
 from ray_msched.codegen.lower import Nest
+from ray_msched.ir.index import Index, piecewise
+from ray_msched.ir.pieces import FAR, Piece
 
 _PIECES_PER_THREAD = 16
 _LEAST_OPERATIONS_PER_THREAD = 100_000  # a few microseconds: in less, pieces cost more than they save
@@ -72,16 +75,14 @@ def call_type(arguments: int, threads: int) -> str:
     return "\n".join(["typedef struct {", *(f"  {field}" for field in fields), "} ms_call;"])
 
 
-def jobs_of(nest: Nest) -> int:
-    return nest.parallel_extent or 1
-
-
-def sharing_loop(nest: Nest, before: int, threads: int, is_last: bool) -> str:
+def sharing_loop(nest: Nest, before: Index, threads: int, is_last: bool, names: Names) -> str:
     """The head of a loop whose body runs `jobs.begin` to `jobs.end`, after nests of `before` jobs in all."""
-    jobs = jobs_of(nest)
+    jobs = nest.parallel_extent or 1
     is_long = jobs > 2 * threads and nest.operations >= _LEAST_OPERATIONS_PER_THREAD * threads
-    piece, reach = (max(1, jobs // (_PIECES_PER_THREAD * threads)), 4) if is_long else (jobs, 1)
+    piece, reach = (nest.jobs // (_PIECES_PER_THREAD * threads), 4) if is_long else (nest.jobs, 1)
+    piece = piecewise(piece, (Piece(-FAR, 0, 1), Piece(1, 1, 0)))
+    numbers = ", ".join(map(names.index, (before, nest.jobs, piece)))
     # A serial nest is the first thread's, whose range is all of it if there seem to be no others.
     place = "thread, threads" if nest.parallel_extent else "0, thread == 0"
     take = f"ms_take(&jobs, call->taken, &call->done, {place}, {'thread == 0' if is_last else 1})"
-    return f"for (ms_jobs jobs = {{{before}, {jobs}, {piece}, {reach}, 0, 0, 0, 0}}; {take};)"
+    return f"for (ms_jobs jobs = {{{numbers}, {reach}, 0, 0, 0, 0}}; {take};)"

@@ -23,7 +23,7 @@ def shuffled(
 ) -> str | None:
     """None if a lane-by-lane load is as good. A lane without a place is zero.
 
-    `size` is the buffer's, and `load(index, count, width)` gives a vector that begins with so many elements.
+    `size` divides the buffer's, and `load(index, count, width)` gives a vector that begins with that many.
     """
     known = [place for place in places if place]
     if len(known) < 3 or any(place.terms != known[0].terms for place in known):

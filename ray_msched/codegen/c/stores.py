@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
+from math import gcd
 
 from ray_msched.codegen.c.library import Library, stored_as
 from ray_msched.codegen.c.names import Names
 from ray_msched.codegen.c.operations import Operand, Operations, literal
 from ray_msched.codegen.c.shuffles import shuffled
 from ray_msched.codegen.facts import Facts
-from ray_msched.codegen.statements import Store
+from ray_msched.codegen.statements import Lanes, Store
 from ray_msched.codegen.values import (
     Apply,
     Buffer,
@@ -40,7 +41,7 @@ def store_lines(store: Store, library: Library, names: Names, loaded: dict[str, 
 class _StorePrinter:
     def __init__(self, store: Store, library: Library, names: Names, loaded: dict[str, Operand]) -> None:
         self.store, self.library, self.names, self.loaded = store, library, names, loaded
-        self.lane, self.width = store.lanes or (IterDomain(1), 1)
+        self.lane, self.width, self.limits = store.lanes or Lanes(IterDomain(1), 1)
         self.operations = Operations(library, self.width)
         self.printed: list[str] = []
         self.offsets: list[Operand] = []  # of the write
@@ -140,7 +141,8 @@ class _StorePrinter:
         stride = load.index.stride(self.lane)
 
         def element(lane: int) -> str:
-            conditions = Facts().undecided(c.substitute({self.lane: Index.of(lane)}) for c in load.conditions)
+            tests = (c.substitute({self.lane: Index.of(lane)}) for c in load.conditions)
+            conditions = Facts().undecided([*tests, *self._is_active(lane)])
             if conditions is None:
                 return "0"
             return self._or_zero(conditions, self._element(load.buffer, load.index, lane, offsets), "0")
@@ -162,12 +164,14 @@ class _StorePrinter:
         self, load: Load, offsets: Sequence[Operand], index: Index, count: int, width: int
     ) -> str:
         stored, address = stored_as(load.dtype), f"&{self._element(load.buffer, index, 0, offsets)}"
+        if self.limits:
+            return f"{self.library.helper('load_up_to', stored, width, count)}({address}, {self._count()})"
         if count < width:
             return f"{self.library.helper('load', stored, width, count)}({address})"
         return f"(*(const {self.library.unaligned_type(stored, width)} *){address})"
 
     def _shuffled(self, load: Load, offsets: Sequence[Operand]) -> str | None:
-        if offsets or load.buffer.is_variable:
+        if offsets or load.buffer.is_variable or self.limits:
             return None
         lanes = [{self.lane: Index.of(lane)} for lane in range(self.lane.extent)]
         tests = [Facts().undecided(each.substitute(at) for each in load.conditions) for at in lanes]
@@ -177,9 +181,8 @@ class _StorePrinter:
             None if test is None else load.index.substitute(at) for at, test in zip(lanes, tests, strict=True)
         ]
         consecutive = functools.partial(self._consecutive, load, ())
-        text = shuffled(
-            self.library, stored_as(load.dtype), self.width, places, load.buffer.size, consecutive
-        )
+        block = gcd(load.buffer.count.constant, *load.buffer.count.terms.values())
+        text = shuffled(self.library, stored_as(load.dtype), self.width, places, block, consecutive)
         return text and self._vector_or_zero(load, common.pop() or (), text)
 
     def _vector_or_zero(self, load: Load, conditions: Conditions, text: str) -> str:
@@ -198,12 +201,15 @@ class _StorePrinter:
         text = operations.to_memory(operations.widened(value))
         if stride != 1 or any(offset.is_vector for offset in self.offsets):
             vector = self._named(Operand(text, stored, True)).text
-            lanes = range(self.lane.extent)
-            self.printed += [
-                f"{self._element(store.buffer, store.index, i, self.offsets)} = {vector}[{i}];" for i in lanes
-            ]
+            for lane in range(self.lane.extent):
+                write = f"{self._element(store.buffer, store.index, lane, self.offsets)} = {vector}[{lane}];"
+                tests = self.names.conditions(self._is_active(lane))
+                self.printed.append(f"if ({tests}) {write}" if tests else write)
         elif store.buffer.is_variable:
             self.printed.append(f"{place} = {_bare(text)};")
+        elif self.limits:
+            helper = self.library.helper("store_up_to", stored, self.width, self.lane.extent)
+            self.printed.append(f"{helper}(&{place}, {_bare(text)}, {self._count()});")
         elif self.lane.extent < self.width:
             helper = self.library.helper("store", stored, self.width, self.lane.extent)
             self.printed.append(f"{helper}(&{place}, {_bare(text)});")
@@ -216,7 +222,7 @@ class _StorePrinter:
         op, dtype = combining_op(combiner, value.dtype), value.dtype
         if self.store.lanes:
             value = self.operations.widened(value)
-            if self.lane.extent < self.width:
+            if self.lane.extent < self.width or self.limits:
                 neutral = literal(identity(combiner, dtype).value, dtype)
                 value = self.operations.apply("where", [self._active_lanes(), value, neutral], dtype)
             value = self.operations.folded(op, value)
@@ -238,7 +244,16 @@ class _StorePrinter:
         return f"(({self.library.type(dtype, self.width)}){{{elements}}})"
 
     def _active_lanes(self) -> Operand:
-        return Operand(self._gather("int32", lambda _: "-1"), "bool", True)
+        masks = [self._mask(limit - 1 - Index({self.lane: 1})) for limit in self.limits]
+        masks += [self._gather("int32", lambda _: "-1")] * (self.lane.extent < self.width or not masks)
+        return Operand(masks[0] if len(masks) == 1 else f"({' & '.join(masks)})", "bool", True)
+
+    def _is_active(self, lane: int) -> Conditions:
+        return tuple(limit - (lane + 1) for limit in self.limits if lane)
+
+    def _count(self) -> str:
+        counts = map(self.names.index, self.limits)
+        return functools.reduce(lambda a, b: f"{self.library.helper('minimum', 'int64')}({a}, {b})", counts)
 
     def _or_zero(self, conditions: Conditions, text: str, zero: str) -> str:
         return f"({self.names.conditions(conditions)} ? {text} : {zero})" if conditions else text

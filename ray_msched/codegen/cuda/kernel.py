@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ray_msched.codegen.c.library import scalar_type, stored_as
 from ray_msched.codegen.c.loops import indented
 from ray_msched.codegen.c.names import Names
@@ -37,10 +39,15 @@ class _MeasuringNames(Names):
 
 class KernelPrinter:
     def __init__(
-        self, nest: GpuNest, arguments: tuple[Buffer, ...], plan: MemoryPlan, library: CudaLibrary
+        self,
+        nest: GpuNest,
+        arguments: tuple[Buffer, ...],
+        plan: MemoryPlan,
+        library: CudaLibrary,
+        sizes: Sequence[str],
     ) -> None:
         self.nest, self.plan, self.library = nest, plan, library
-        self.names = _MeasuringNames(arguments, "index")
+        self.names = _MeasuringNames(arguments, "index", sizes)
         self.shared_bytes = 0
 
     def lines(self) -> list[str]:
@@ -57,6 +64,10 @@ class KernelPrinter:
         digits = names.leave()
         return [
             f"typedef int{32 if names.largest < 2**31 else 64}_t index;",
+            *(
+                f"[[maybe_unused]] const index {name} = size{n};"
+                for n, name in enumerate(names.sizes.values())
+            ),
             *memory,
             f"const index {block} = blockIdx.x, {thread} = threadIdx.x;",
             *names.leave(),

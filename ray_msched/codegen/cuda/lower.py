@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ray_msched.codegen.buffers import Buffers
@@ -39,11 +40,11 @@ class GpuNest(Nest):
     grid: Grid
 
 
-def lower_for_gpu(sch: Schedule, target: GpuTarget) -> Lowered:
+def lower_for_gpu(sch: Schedule, target: GpuTarget, earlier_errors: Sequence[str] = ()) -> Lowered:
     state = sch.state
     if LoopKind.SLIDING in state.kinds.values():
         raise Error("A GPU has no sliding windows. Leave out slide, and give the stage the shared scope.")
-    buffers, constants, needs = Buffers(state), state.constant_stages(), demands(state)
+    buffers, constants, needs = Buffers(state, earlier_errors), state.constant_stages(), demands(state)
     for stage in state.stages:
         attached = Scope.SHARED if state.is_shared(stage) else Scope.REGISTER
         buffers.of[stage.tensor] = replace(
@@ -62,4 +63,4 @@ def lower_for_gpu(sch: Schedule, target: GpuTarget) -> Lowered:
         body = run_passes(GpuNestBuilder(buffers, stage, grid).build_for_block(), PASSES, grid, around)
         nests.append(GpuNest(body, buffers.of[stage.tensor], stage in constants, grid))
     arguments = tuple(buffers.of[tensor] for tensor in (*state.dag.inputs, *state.dag.results))
-    return Lowered(arguments, tuple(nests), tuple(buffers.index_errors))
+    return Lowered(arguments, tuple(nests), tuple(buffers.index_errors), state.dag.sizes)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ray_msched.codegen.c.library import scalar_type, stored_as
 from ray_msched.codegen.c.loops import indented
 from ray_msched.codegen.cuda.kernel import KernelPrinter
@@ -43,13 +45,19 @@ typedef unsigned long long uint64_t;
 _MAX_ARGUMENTS = 500  # a kernel's parameters must fit in 4 KiB
 
 
-def emit_cuda(lowered: Lowered, plan: MemoryPlan, target: GpuTarget) -> tuple[str, tuple[Launch, ...]]:
-    if len(lowered.arguments) > _MAX_ARGUMENTS:
+def emit_cuda(
+    parts: Sequence[tuple[Lowered, MemoryPlan]], target: GpuTarget
+) -> tuple[str, tuple[Launch, ...]]:
+    """One part, or one for each band. The last is for the whole range of sizes."""
+    sizes = [each.name for each in parts[-1][0].sizes]
+    if len(parts[0][0].arguments) + len(sizes) > _MAX_ARGUMENTS:
         raise Error(f"a CUDA kernel takes at most {_MAX_ARGUMENTS} tensors. Stack some of them into one.")
     library, kernels, launches = CudaLibrary(), [], []
-    for number, nest in enumerate(lowered.nests):
+    nests = ((band, nest) for band, (lowered, _) in enumerate(parts) for nest in lowered.nests)
+    for number, (band, nest) in enumerate(nests):
         assert isinstance(nest, GpuNest)
-        printer = KernelPrinter(nest, lowered.arguments, plan, library)
+        lowered, plan = parts[band]
+        printer = KernelPrinter(nest, lowered.arguments, plan, library, sizes)
         body, threads = printer.lines(), nest.grid.thread.extent
         if printer.shared_bytes > target.shared_bytes:
             raise Error(
@@ -61,8 +69,11 @@ def emit_cuda(lowered: Lowered, plan: MemoryPlan, target: GpuTarget) -> tuple[st
             f"*__restrict__ {printer.names.buffer(buffer)}"
             for buffer in lowered.arguments
         ]
-        name, listed = f"ms_kernel{number}", ", ".join([*parameters, "char *packed", "char *workspace"])
+        parameters += ["char *packed", "char *workspace", *(f"int64_t size{n}" for n in range(len(sizes)))]
+        name, listed = f"ms_kernel{number}", ", ".join(parameters)
         head = f"MS_KERNEL void __launch_bounds__({threads}) {name}({listed}) {{"
         kernels.append("\n".join([head, *indented(body), "}"]))
-        launches.append(Launch(name, nest.grid.block.extent, threads, printer.shared_bytes, nest.is_constant))
+        launches.append(
+            Launch(name, nest.grid.block.extent, threads, printer.shared_bytes, nest.is_constant, band)
+        )
     return "\n\n".join(filter(None, [_PRELUDE, library.source(), *kernels])) + "\n", tuple(launches)

@@ -29,6 +29,8 @@ def _carried(loop: For) -> Block:
         if last.index == store.index or last not in loads_in(store.value):
             return (loop,)
         lanes = store.lanes
+        if lanes and any(loop.loop in limit.domains for limit in lanes.limits):
+            return (loop,)
         variables.append(
             Buffer("carry", store.buffer.dtype, lanes.width if lanes else 1, Scope.REGISTER, True)
         )

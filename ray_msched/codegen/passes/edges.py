@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ray_msched.codegen.facts import Facts, least_over
+from ray_msched.codegen.facts import Facts
 from ray_msched.codegen.rewriter import Rewriter, Values
 from ray_msched.codegen.statements import TILE_KINDS, Block, For, stores_in, walk
 from ray_msched.codegen.values import conditions_in, loads_in
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.edges import straightened
+from ray_msched.ir.extremes import least_over
 from ray_msched.ir.index import Index
 from ray_msched.schedule.state import LoopKind
 from ray_msched.target import Target
@@ -34,7 +35,9 @@ class _Peeler(Rewriter):
         tests = {
             least_over(t, [each.loop for each in inner]) for t in _edge_tests(loop.body, _lanes((loop,)))
         }
-        head, tail = _ends(loop.loop, [test for test in tests if test.domains == {loop.loop}])
+        head, tail = _ends(
+            loop.loop, [test for test in tests if test.domains == {loop.loop} and not test.sizes]
+        )
         if not head and not tail:
             return super().loop(loop, facts, values)
         extent = loop.loop.extent

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ray_msched.codegen.facts import Facts, least_over
+from ray_msched.codegen.facts import Facts
 from ray_msched.codegen.rewriter import Rewriter, Values
 from ray_msched.codegen.statements import Block, For, If, Lanes, Statement, Store, guarded
 from ray_msched.codegen.values import Conditions, Load, Node, ValueBuilder
 from ray_msched.errors import Error
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.index import Index
+from ray_msched.ir.extremes import least_over
+from ray_msched.ir.index import ZERO, Index
 from ray_msched.schedule.state import LoopKind
 from ray_msched.target import Target
 
@@ -66,13 +67,20 @@ class _Expand(Rewriter):
         return _merged_folds(result)
 
     def _vector(self, store: Store, guards: Conditions, facts: Facts, values: Values) -> Block:
-        """The store under its guards: lane by lane wherever those differ between lanes."""
+        """The store under its guards. Where they differ by lane, it is masked or goes lane by lane."""
         left = facts.undecided(guards)
         if left is None:
             return ()
         if store.lanes is None or not any(store.lanes.lane in guard.domains for guard in left):
             return guarded(left, (self.store(store, facts.assuming(left), values),))
         lane = store.lanes.lane
+        if all(guard.sizes and guard.stride(lane) == -1 for guard in left if lane in guard.domains):
+            limits = tuple(guard.substitute({lane: ZERO}) + 1 for guard in left if lane in guard.domains)
+            first = facts.undecided(_at(left, lane, ZERO))
+            masked = replace(store, lanes=store.lanes._replace(limits=limits))
+            return (
+                () if first is None else guarded(first, (self.store(masked, facts.assuming(left), values),))
+            )
         scalar = self.store(replace(store, lanes=None), facts.assuming(left), values)
         by_lane = (For(lane, LoopKind.SERIAL, guarded(left, (scalar,))),)
         everywhere = facts.undecided(least_over(guard, [lane]) for guard in left)
@@ -88,12 +96,17 @@ def _at(guards: Conditions, loop: IterDomain, position: Index) -> Conditions:
 def _merged_folds(block: list[Statement]) -> Block:
     """Whole vectors that fold into one element are combined first, since folding lanes is slow."""
     first = block[0] if block else None
-    if not isinstance(first, Store) or first.combiner is None or first.lanes is None:
+    if not isinstance(first, Store) or first.combiner is None or first.lanes is None or first.lanes.limits:
         return tuple(block)
     lanes, builder = first.lanes, ValueBuilder()
     parts, rest = [], []
     for store in block:
-        if isinstance(store, Store) and store.lanes and store.lanes.lane.extent == lanes.lane.extent:
+        if (
+            isinstance(store, Store)
+            and store.lanes
+            and not store.lanes.limits
+            and store.lanes.lane.extent == lanes.lane.extent
+        ):
             shared = {store.lanes.lane: Index({lanes.lane: 1})}
 
             def on_shared_lane(node: Node, shared: Values = shared) -> Node:

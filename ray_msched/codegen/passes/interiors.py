@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ray_msched.codegen.facts import Facts, least_over, reduced
+from ray_msched.codegen.facts import Facts, reduced
 from ray_msched.codegen.rewriter import Rewriter, Values
 from ray_msched.codegen.statements import (
     TILE_KINDS,
@@ -22,6 +22,7 @@ from ray_msched.codegen.statements import (
 from ray_msched.codegen.values import Conditions, Load, Node, conditions_in, loads_in, mapped
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.edges import straightened
+from ray_msched.ir.extremes import least_over
 from ray_msched.ir.index import Index
 from ray_msched.schedule.state import LoopKind
 from ray_msched.target import Target

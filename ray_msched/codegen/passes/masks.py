@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ray_msched.codegen.facts import Facts, least_over, most_over, reduced
+from ray_msched.codegen.facts import Facts, reduced
 from ray_msched.codegen.passes.interiors import Dropping
 from ray_msched.codegen.statements import (
     TILE_KINDS,
@@ -21,6 +21,7 @@ from ray_msched.codegen.statements import (
 )
 from ray_msched.codegen.values import Conditions
 from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.extremes import least_over, most_over
 from ray_msched.schedule.state import LoopKind
 from ray_msched.target import Target
 

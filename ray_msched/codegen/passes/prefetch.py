@@ -50,7 +50,7 @@ def _with_prefetches(store: Store, lane: IterDomain, target: Target) -> Store:
             if not isinstance(node, Load) or node not in picks:
                 return node
             index = node.index + _STEPS_AHEAD
-            return Load(node.buffer, index, (*node.conditions, -index + (node.buffer.size - 1)))
+            return Load(node.buffer, index, (*node.conditions, node.buffer.count - 1 - index))
 
         address = builder.nodes[builder.extend(store.value[: position + 1], ahead)]
         start = builder.add(

@@ -5,7 +5,17 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import pairwise
 
-from ray_msched.codegen.statements import Allocate, Block, Lanes, Statement, Store, rebuilt, stores_in
+from ray_msched.codegen.statements import (
+    Allocate,
+    Block,
+    For,
+    Lanes,
+    Statement,
+    Store,
+    rebuilt,
+    stores_in,
+    walk,
+)
 from ray_msched.codegen.values import Buffer, Load, Node, ValueBuilder, loads_in
 from ray_msched.ir.index import Index
 from ray_msched.schedule.state import Scope
@@ -30,6 +40,8 @@ def _promoted(statement: Statement) -> Block:
         for buffer, slots in active.items()
     }
 
+    uneven = _unevenly_limited(statement)
+
     def rewrite(store: Statement) -> Block:
         if not isinstance(store, Store):
             return (store,)
@@ -50,7 +62,8 @@ def _promoted(statement: Statement) -> Block:
             return (replace(store, value=builder.finish(result)),)
         target, index = variable(store.buffer, store.index)
         slot = _slot(store.index, store.lanes)
-        if store.lanes and slot and store.lanes.lane.extent < active[store.buffer][slot]:
+        is_partial = store.lanes and store.lanes.limits and (store.buffer, slot) in uneven
+        if is_partial or (store.lanes and slot and store.lanes.lane.extent < active[store.buffer][slot]):
             result = builder.apply("blend", result, builder.add(Load(target, index)))
         return (replace(store, buffer=target, index=index, value=builder.finish(result)),)
 
@@ -58,6 +71,19 @@ def _promoted(statement: Statement) -> Block:
     for buffer in statement.buffers:
         buffers += variables[buffer].values() if buffer in variables else [buffer]
     return (Allocate(tuple(buffers), rebuilt(statement.body, rewrite)),)
+
+
+def _unevenly_limited(allocate: Allocate) -> set[tuple[Buffer, Slot | None]]:
+    """The slots in which a lane that one store leaves out may hold what another wrote."""
+    inner = {each.loop for each in walk(allocate.body) if isinstance(each, For)}
+    limits: dict[tuple[Buffer, Slot | None], tuple[Index, ...]] = {}
+    uneven = set()
+    for store in stores_in(allocate.body):
+        if store.lanes:
+            key, own = (store.buffer, _slot(store.index, store.lanes)), store.lanes.limits
+            if limits.setdefault(key, own) != own or any(not each.domains.isdisjoint(inner) for each in own):
+                uneven.add(key)
+    return uneven
 
 
 def _active_lanes(allocate: Allocate) -> dict[Buffer, dict[Slot, int]]:

@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ray_msched.codegen.facts import Facts, reduced
 from ray_msched.codegen.rewriter import Rewriter, Values
 from ray_msched.codegen.statements import TILE_KINDS, Block, For, If, Store, guarded, rolled_up, walk
 from ray_msched.codegen.values import negated
-from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.index import Index
+from ray_msched.schedule.state import LoopKind
 from ray_msched.target import Target
 
 _MAX_CUTS = 3  # per guard; more means that its tiles start anywhere, and the guard stays
 _MAX_VERSIONS = 12
+_MAX_SIZED_GUARDS = 4
+_MAX_ROWS = 16
 
 
 def specialise_tails(block: Block, target: Target) -> Block:
-    return _Tails(_MAX_VERSIONS).block(block, Facts(), {})
+    return _Tails(target.vector_bytes, _MAX_VERSIONS).block(block, Facts(), {})
 
 
+@dataclass(frozen=True)
 class _Tails(Rewriter):
-    def __init__(self, versions: int) -> None:
-        self.versions = versions
+    vector_bytes: int
+    versions: int
+    settled: frozenset[Index] = frozenset()
+    """The guards with sizes that the code around has versions for."""
+    is_tail: bool = False
 
     def store(self, store: Store, facts: Facts, values: Values) -> Store:
         return store
@@ -41,29 +49,73 @@ class _Tails(Rewriter):
             return guarded(conditions, self._versioned(body[0].body, facts.assuming(conditions)))
         cut = _next_cut(body, facts) if self.versions > 1 else None
         if cut is None:
-            return self.block(body, facts, {})
-        inner = _Tails(self.versions // 2 + self.versions % 2)
+            return self._by_size(body, facts)
+        inner = replace(self, versions=self.versions // 2 + self.versions % 2)
         whole = inner._versioned(body, facts.assuming([cut]))
         return guarded((cut,), whole, inner._versioned(rolled_up(body), facts.assuming([negated(cut)])))
+
+    def _by_size(self, body: Block, facts: Facts) -> Block:
+        """A size may end anywhere in a tile. Each count of rows or vectors has a version, but in corners."""
+        found = (each for each in _tile_guards(body) if each.guard.sizes and each.guard not in self.settled)
+        if (tail := next(found, None)) is None or len(self.settled) >= _MAX_SIZED_GUARDS:
+            return self.block(body, facts, {})
+        offsets = sorted(tail.offsets)
+        if (
+            self.is_tail
+            or len(tail.tile) > 1
+            or any(loop.kind is LoopKind.UNROLLED and loop.loop.is_reduction for loop in tail.tile)
+        ):
+            cuts = offsets[:1]
+        elif tail.tile[0].kind is LoopKind.VECTORIZED:
+            cuts = [offsets[0], *offsets[:: -(self.vector_bytes // tail.tile[0].item)][:0:-1]]
+        else:
+            cuts = offsets[:-1] if len(offsets) <= _MAX_ROWS else offsets[:1]
+        inner = replace(self, settled=self.settled | {tail.guard})
+        return inner._chain([reduced(tail.base + cut) for cut in cuts], body, facts)
+
+    def _chain(self, cuts: list[Index], body: Block, facts: Facts) -> Block:
+        """The first cut is the test for a whole tile."""
+        tests = facts.undecided(cuts[:1])
+        if tests == ():
+            return self._versioned(body, facts)
+        rest = replace(self, is_tail=True)._chain(cuts[1:], rolled_up(body), facts.denying(tests or ()))
+        return guarded(tests, self._versioned(body, facts.assuming(tests)), rest) if tests else rest
+
+
+class _TileGuard(NamedTuple):
+    """A guard that is `base`, which no inner loop changes, plus one of `offsets` within a tile."""
+
+    guard: Index
+    base: Index
+    tile: list[For]
+
+    @property
+    def offsets(self) -> set[int]:
+        offsets = {0}
+        for each in self.tile:
+            coefficient = self.guard.terms[each.loop]
+            offsets = {offset + coefficient * step for offset in offsets for step in range(each.loop.extent)}
+        return offsets
+
+
+def _tile_guards(body: Block) -> Iterator[_TileGuard]:
+    statements = list(walk(body))
+    inner = {each.loop: each for each in statements if isinstance(each, For)}
+    for guard in dict.fromkeys(c for each in statements if isinstance(each, If) for c in each.conditions):
+        tile = [loop for loop in inner.values() if loop.kind in TILE_KINDS and loop.loop in guard.terms]
+        base = guard - Index({each.loop: guard.terms[each.loop] for each in tile})
+        if tile and base.terms and base.domains.isdisjoint(inner):
+            yield _TileGuard(guard, base, tile)
 
 
 def _next_cut(body: Block, facts: Facts) -> Index | None:
     """An undecided test on outer loops that settles a guard for some elements of a tile."""
-    statements = list(walk(body))
-    inner = {each.loop: each.kind for each in statements if isinstance(each, For)}
-    for guard in dict.fromkeys(c for each in statements if isinstance(each, If) for c in each.conditions):
-        tile = {
-            atom: coefficient
-            for atom, coefficient in guard.terms.items()
-            if isinstance(atom, IterDomain) and inner.get(atom) in TILE_KINDS
-        }
-        base = guard - Index(dict(tile.items()))
-        if not tile or not base.terms or not base.domains.isdisjoint(inner):
-            continue
-        offsets = {0}
-        for loop, coefficient in tile.items():
-            offsets = {offset + coefficient * step for offset in offsets for step in range(loop.extent)}
-        cuts = dict.fromkeys(reduced(base + offset) for offset in sorted(offsets))
+    for each in _tile_guards(body):
+        cuts = (
+            {}
+            if each.guard.sizes
+            else dict.fromkeys(reduced(each.base + offset) for offset in sorted(each.offsets))
+        )
         open_cuts = [cut for cut in cuts if facts.undecided([cut])]
         if 0 < len(open_cuts) <= _MAX_CUTS:
             return open_cuts[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ray_msched.ir.dag import ComputeDAG
 from ray_msched.ir.dtypes import numpy_dtype
 from ray_msched.ir.reference.estimate import Estimate, distance, widened
 from ray_msched.ir.reference.evaluator import evaluate_tensor
+from ray_msched.ir.sizes import solved
 from ray_msched.ir.tensor import Tensor
 from ray_msched.ir.walk import reads
 
@@ -60,6 +62,8 @@ def expect(dag: ComputeDAG, inputs: Sequence[np.ndarray], *, rounds_tensors: boo
 
     With `rounds_tensors`, each tensor is rounded to its type as a kernel's would be, and no bound is kept.
     """
+    if dag.sizes:
+        dag = dag.at(sizes_of_inputs(dag, inputs))
     known = _bind(dag, inputs)
     last_reader = {
         read.tensor: tensor
@@ -79,6 +83,16 @@ def expect(dag: ComputeDAG, inputs: Sequence[np.ndarray], *, rounds_tensors: boo
                 if last_reader[producer] is tensor:
                     del known[producer]
     return [_expected(output, known[output], dag.tolerance) for output in dag.outputs]
+
+
+def sizes_of_inputs(dag: ComputeDAG, inputs: Sequence[Any]) -> dict[str, int]:
+    shapes = zip(dag.inputs, map(np.shape, inputs), strict=False)
+    values = solved(pair for tensor, shape in shapes for pair in zip(tensor.shape, shape, strict=False))
+    if unknown := [each.name for each in dag.sizes if each not in values]:
+        raise Error(
+            f"these inputs do not give the size {unknown[0]}. Check their shapes, or fix it with dag.at."
+        )
+    return {each.name: values[each] for each in dag.sizes}
 
 
 def _bind(dag: ComputeDAG, inputs: Sequence[np.ndarray]) -> dict[Tensor, Estimate]:

@@ -139,7 +139,7 @@ def _flattened(body: Reduce, outputs: int, shared: set[str]) -> tuple[list[Expr]
             and all(isinstance(arg, Axis) for arg in factor.args)
         ):
             parts, more, spent = _flattened(inner, size_of(axes_of(factor.tensor)), shared)
-            fresh = {each: IterDomain(each.extent, each.name, True) for each in more}
+            fresh = {each: IterDomain(each.length, each.name, True) for each in more}
             values = {old: Axis(new) for old, new in fresh.items()} | dict(
                 zip(axes_of(factor.tensor), factor.args, strict=True)
             )
@@ -164,7 +164,12 @@ def _grouped(factors: list[Expr], steps: list[IterDomain]) -> tuple[list[Expr], 
             for index in indices
             for atom in index.terms
         }
-        if len(sizes) == 1 and (size := sizes.pop()) >= _LEAST_SHARING and step.extent % size == 0:
+        if (
+            len(sizes) == 1
+            and (size := sizes.pop()) >= _LEAST_SHARING
+            and not step.varies
+            and step.extent % size == 0
+        ):
             group, member = IterDomain(step.extent // size, "group", True), IterDomain(size, step.name, True)
             moved = [
                 transformed(substitute(each, {step: Axis(group) * size + Axis(member)}), _folded)

@@ -21,6 +21,7 @@ from ray_msched.ir.rewrites.stages import (
     size_of,
     tabulated,
 )
+from ray_msched.ir.sizes import tiles_in
 from ray_msched.ir.tensor import Tensor
 from ray_msched.ir.walk import reads
 
@@ -58,7 +59,7 @@ def _grouped(stage: Tensor, op: str) -> Tensor | None:
     product = body.source
     while is_op(product, "cast") and _is_exact_product(product.args[0], ranges):
         product = product.args[0]
-    step = max(reversed(body.axes), key=lambda axis: axis.extent).domain
+    step = max(reversed(body.axes), key=lambda axis: axis.domain.extent).domain
     if not is_op(product, "mul") or step.extent < _LEAST_PRODUCTS:
         return None
     factors = sorted(product.args, key=lambda factor: any(read.tensor.constant for read in reads(factor)))
@@ -67,7 +68,7 @@ def _grouped(stage: Tensor, op: str) -> Tensor | None:
     if not zeros:
         return None
     count, terms = 4 // itemsize(DOT_PRODUCTS[op][0]), [axis.domain for axis in body.axes]
-    group = IterDomain(-(-step.extent // count), step.name)
+    group = IterDomain(tiles_in(step.length, count), step.name)
     steps = [group if each is step else each for each in terms]
     moved = [cast(each, "int32") - zero if zero else each for each, zero in zip(factors, zeros, strict=True)]
     left, right = (
@@ -131,7 +132,8 @@ def _packed(
     for place in range(count):
         position = count * Axis(group) + place
         part = cast(substitute(factor, {step: position}), "int32")
-        part = where(position < step.extent, part, 0) if place >= step.extent % count > 0 else part
+        if place and (step.varies or place >= step.extent % count > 0):
+            part = where(position < step.length, part, 0)
         part = part & (2**bits - 1) if place < count - 1 else part
         parts.append(part << bits * place if place else part)
     return Read(

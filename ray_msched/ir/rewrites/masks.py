@@ -83,9 +83,10 @@ def _skipped_steps(dag: ComputeDAG) -> dict[Tensor, Mask]:
 def _is_moving(mask: Mask) -> bool:
     """It bounds a reduction's axis by a spatial one. Padding does too, but has rules of its own."""
     return all(
-        len(each.terms) == 2
-        and {getattr(a, "is_reduction", None) for a in each.terms} == {True, False}
-        and min(getattr(a, "extent", 0) for a in each.terms) >= 16
+        len(each.domains) == 2
+        and each.domains <= each.terms.keys()
+        and {axis.is_reduction for axis in each.domains} == {True, False}
+        and min(axis.extent for axis in each.domains) >= 16
         for each in mask
     )
 

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 
 from ray_msched.ir.dtypes import integer_range, is_float
-from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, Reduce, post_order
+from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, Reduce, SizeValue, post_order
 from ray_msched.ir.rewrites.stages import size_of
 
 Range = tuple[int, int]
@@ -41,8 +41,8 @@ class Ranges:
     def _derived(self, node: Expr) -> Range | None:
         if isinstance(node, Const):
             return int(node.value), int(node.value)
-        if isinstance(node, Axis):
-            return 0, max(node.extent - 1, 0)
+        if isinstance(node, Axis | SizeValue):
+            return node.domain.low, max(node.domain.extent - 1, 0)
         if isinstance(node, Read):
             return None if node.tensor.body is None else self.of(node.tensor.body)
         if node.dtype == "bool" or any(is_float(arg.dtype) for arg in node.args):

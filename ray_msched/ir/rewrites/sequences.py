@@ -21,6 +21,7 @@ from ray_msched.ir.rewrites.stages import (
     tabulated,
 )
 from ray_msched.ir.scan import scan
+from ray_msched.ir.sizes import has_tail, tiles_in
 from ray_msched.ir.tensor import Tensor
 from ray_msched.ir.walk import depends_on_data
 
@@ -95,14 +96,14 @@ def _as_scan(stage: Tensor, is_finite: bool) -> Tensor | None:
         return combine(previous[point[:dim] + point[dim + 1 :]], own.astype(wide))
 
     running = scan(
-        [each.extent for each in along], advance, identity(body.op, wide), dim, sign > 0, stage.name
+        [each.length for each in along], advance, identity(body.op, wide), dim, sign > 0, stage.name
     )
-    if not bound.constant and step.extent == place.extent and wide == body.dtype:
+    if not bound.constant and step.length == place.length and wide == body.dtype:
         return running
     last = Axis(place) - sign * bound.constant
-    inside = minimum(maximum(last, 0), step.extent - 1)
+    inside = minimum(maximum(last, 0), step.length - 1)
     value = running[[inside if axis is place else Axis(axis) for axis in axes]].astype(body.dtype)
-    has_steps = last < step.extent if sign > 0 else last >= 0
+    has_steps = last < step.length if sign > 0 else last >= 0
     return tabulated(stage.name, axes, where(has_steps, value, identity(body.op, body.dtype)))
 
 
@@ -111,7 +112,9 @@ def _as_scatter(stage: Tensor, is_finite: bool) -> Tensor | None:
         return None
     (body, test, term), axes = masked, axes_of(stage)
     label, axis = test.args if isinstance(test.args[1], Axis) else test.args[::-1]
-    if not isinstance(axis, Axis) or axis.domain not in axes or axis.extent < _SHORTEST // 2:
+    if not isinstance(axis, Axis) or axis.domain not in axes or axis.domain.extent < _SHORTEST // 2:
+        return None
+    if any(each.varies for each in axes[axes.index(axis.domain) :]):
         return None
     if (
         not is_integer(label.dtype)
@@ -130,13 +133,14 @@ def _as_scatter(stage: Tensor, is_finite: bool) -> Tensor | None:
         return tabulated(
             stage.name, axes, where(Op("picks", [label, axis], "bool"), term, neutral), body.op, steps
         )
-    copy, within = IterDomain(copies, "copy"), IterDomain(-(-longest.extent // copies), longest.name)
+    within = IterDomain(tiles_in(longest.extent, copies), longest.name)
+    copy = IterDomain(tiles_in(longest.length, within.extent), "copy")
     position = Axis(copy) * within.extent + Axis(within)
     label, term = (substitute(each, {longest: position}) for each in (label, term))
-    if copies * within.extent > longest.extent:
+    if has_tail(longest.length, within.extent):
         label, term = (
-            where(position < longest.extent, label, -1),
-            where(position < longest.extent, term, neutral),
+            where(position < longest.length, label, -1),
+            where(position < longest.length, term, neutral),
         )
     value = where(Op("picks", [label, axis], "bool"), term, neutral)
     partial = tabulated(

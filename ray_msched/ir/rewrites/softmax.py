@@ -27,6 +27,7 @@ from ray_msched.ir.rewrites.stages import (
     replacing_stages,
     tabulated,
 )
+from ray_msched.ir.sizes import has_tail, tiles_in
 from ray_msched.ir.tensor import Tensor
 from ray_msched.ir.walk import deduplicate, reads
 
@@ -66,7 +67,7 @@ class _Row:
     def __init__(self, peak: Tensor, step: IterDomain, size: int) -> None:
         self.peak, self.step, self.rows = peak, step, axes_of(peak)
         self.mask, self.score = _masked_term(peak)
-        self.block, self.place = IterDomain(-(-step.extent // size), "block"), IterDomain(size, step.name)
+        self.block, self.place = IterDomain(tiles_in(step.length, size), "block"), IterDomain(size, step.name)
         self.position = Axis(self.block) * size + Axis(self.place)
 
     def rewritten(self, dag: ComputeDAG) -> list[ComputeDAG]:
@@ -142,10 +143,9 @@ class _Row:
         return substitute(expr, {self.step: self.position})
 
     def _inside(self, value: Expr, op: str) -> Expr:
-        has_tail = self.step.extent % self.place.extent
-        return (
-            where(self.position < self.step.extent, value, identity(op, value.dtype)) if has_tail else value
-        )
+        if not has_tail(self.step.length, self.place.extent):
+            return value
+        return where(self.position < self.step.length, value, identity(op, value.dtype))
 
     def _counted(self, term: Expr, op: str) -> Expr:
         term = term if self.mask is None else where(self._in_block(self.mask), term, identity(op, term.dtype))
@@ -169,7 +169,7 @@ class _Row:
 
     def _as_sum(self, stage: Tensor) -> _Sum | None:
         step = _only_step(stage, "sum")
-        if step is None or step.extent != self.step.extent or stage.dtype != self.peak.dtype:
+        if step is None or step.length != self.step.length or stage.dtype != self.peak.dtype:
             return None
         mask, term = _masked_term(stage)
         factors, divisors = _fraction(term)
@@ -178,7 +178,7 @@ class _Row:
         if score is None or not isinstance(peak, Read) or peak.tensor is not self.peak:
             return None
         rows = [each.domain for each in peak.args if isinstance(each, Axis)]
-        if [each.extent for each in dict.fromkeys(rows)] != list(self.peak.shape) or step in rows:
+        if [each.length for each in dict.fromkeys(rows)] != list(self.peak.shape) or step in rows:
             return None
         own = dict(zip([*rows, step], map(Axis, [*self.rows, self.step]), strict=True))
         factors.pop(next(place for place, each in enumerate(factors) if each is power))
@@ -188,6 +188,7 @@ class _Row:
             not _same(substitute(score, own), self.score)
             or not _same(None if mask is None else substitute(mask, own), self.mask)
             or len(columns) > 1
+            or any(each.varies for each in columns)
             or any(step in domains_of(each) for each in divisors)
             or self.peak in _upstream(read.tensor for each in moving for read in reads(each))
         ):

@@ -102,7 +102,7 @@ def tabulated(
 ) -> Tensor:
     """A tensor with new axes for `domains`, that holds `value` or its reduction `over` some others."""
     axes = {
-        each: Axis(IterDomain(each.extent, each.name, is_reduction=each in over))
+        each: Axis(IterDomain(each.length, each.name, is_reduction=each in over))
         for each in (*domains, *over)
     }
     body = substitute(value, axes)

@@ -23,6 +23,7 @@ from ray_msched.ir.rewrites.stages import (
     size_of,
     tabulated,
 )
+from ray_msched.ir.sizes import has_tail, tiles_in
 from ray_msched.ir.tensor import Tensor
 
 Matrix = list[list[Fraction]]
@@ -60,6 +61,7 @@ def _transformed(stage: Tensor, tile: int) -> Tensor | None:
             (axis, step.domain)
             for step in body.axes
             for axis in axes_of(stage)
+            if not step.domain.varies
             if 3 <= step.extent <= min(5, len(_POINTS) + 2 - tile) and axis.extent >= tile
             if axis not in domains_of(kernel) and _slides(image, axis, step.domain)
         ]
@@ -94,7 +96,7 @@ class _Convolution:
     ) -> None:
         assert isinstance(stage.body, Reduce)
         self.stage, self.image, self.kernel, self.windows, self.tile = stage, image, kernel, windows, tile
-        self.tiles = [IterDomain(-(-axis.extent // tile), f"{axis.name}_tile") for axis, _ in windows]
+        self.tiles = [IterDomain(tiles_in(axis.length, tile), f"{axis.name}_tile") for axis, _ in windows]
         self.points = [IterDomain(tile + step.extent - 1, f"{step.name}_point") for _, step in windows]
         self.matrices = [_matrices(tile, step.extent) for _, step in windows]
         taken = {each for window in windows for each in window}
@@ -147,7 +149,9 @@ class _Convolution:
         inside = []
         for (axis, step), tile, place in zip(self.windows, self.tiles, places, strict=True):
             values |= {axis: Axis(tile) * self.tile + Axis(place), step: Const(0, "int64")}
-            inside += [values[axis] < axis.extent + step.extent - 1] if axis.extent % self.tile else []
+            inside += (
+                [values[axis] < axis.length + step.extent - 1] if has_tail(axis.length, self.tile) else []
+            )
         patch = substitute(self.image, values)
         return where(all_of(inside), patch, 0) if inside else patch
 

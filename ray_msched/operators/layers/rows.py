@@ -70,7 +70,7 @@ def attention(
     *rows, depth = query.shape
     square, plain = (*rows, key.shape[-2]), tuple(range(len(rows) + 1))
     k, t = ir.reduce_axis(depth, "k"), ir.reduce_axis(key.shape[-2], "t")
-    factor = max(depth, 1) ** -0.5 if scale is None else scale
+    factor = (depth or 1) ** -0.5 if scale is None else scale
     scores = query.compute(
         square, lambda *i: ir.sum(query[*i[:-1], k] * key[*i[:-2], i[-1], k], k), "scores", plain, "bhij"
     )

@@ -10,6 +10,7 @@ from ray_msched.errors import Error
 from ray_msched.ir import Axis, Expr, Tensor
 from ray_msched.ir.dtypes import Scalar
 from ray_msched.ir.functions import all_of
+from ray_msched.ir.sizes import index_of
 from ray_msched.operators.layers.view import View
 
 
@@ -32,7 +33,7 @@ class Windows:
         spans = tuple(
             gap * (tap.extent - 1) + 1 for tap, gap in zip(self.taps, geometry.dilation, strict=True)
         )
-        if any(span > size for span, size in zip(spans, sizes, strict=True)):
+        if any(index_of(size - span).bounds()[0] < 0 for span, size in zip(spans, sizes, strict=True)):
             raise Error(
                 f"a window that spans {spans} does not fit in the padded image, of size {sizes}. "
                 "Use a smaller kernel, or more padding."

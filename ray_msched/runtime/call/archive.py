@@ -8,37 +8,33 @@ import uuid
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ray_msched.codegen.program import Argument, Launch, Program
+from ray_msched.codegen.program import Argument, Band, Launch, Program
 from ray_msched.errors import Error
 from ray_msched.ir.dtypes import numpy_dtype
+from ray_msched.ir.sizes import decode_extent, encode_extent, size, sizes_in
 from ray_msched.runtime.toolchain.build import Artifact
 from ray_msched.target import Target
 
 # A saved kernel carries its compiled caller.c, so Slot there may not change, and Plan only grow at its end.
-FORMAT = 1
+FORMAT = 2  # adds sizes. A kernel without them is still written as 1.
 
 
 def write(
     path: str | os.PathLike[str], artifact: Artifact, constants: Mapping[int, np.ndarray], measured: bool
 ) -> None:
     program = artifact.program
-    fields = asdict(program) | {"target": program.target.as_json()}
-    del fields["source"]
-    if not program.launches:
-        del fields["launches"]
     description = {
-        "format": FORMAT,
+        "format": FORMAT if program.sizes else 1,
         "system": artifact.system,
         "openmp": artifact.openmp,
         "measured": measured,
         "constants": sorted(constants),
-        "program": fields,
+        "program": _fields(program),
     }
     path = Path(path).expanduser()
     partial = path.parent / f".{uuid.uuid4().hex}.partial"
@@ -61,10 +57,10 @@ def read(path: str | os.PathLike[str]) -> tuple[Artifact, dict[int, np.ndarray],
     try:
         with zipfile.ZipFile(Path(path).expanduser()) as file:
             description = json.loads(file.read("kernel.json"))
-            if description["format"] != FORMAT:
+            if description["format"] not in range(1, FORMAT + 1):
                 raise Error(
                     f"{path} is a kernel of format {description['format']}, and this version reads "
-                    f"format {FORMAT}. Upgrade ray-msched, or save the kernel again with this version."
+                    f"up to format {FORMAT}. Upgrade ray-msched, or save the kernel again with this version."
                 )
             program = _program(description["program"], file.read("kernel.c").decode())
             libraries = file.read("kernel.so"), file.read("caller.so")
@@ -81,12 +77,41 @@ def read(path: str | os.PathLike[str]) -> tuple[Artifact, dict[int, np.ndarray],
         raise Error(f"{path} is damaged or is not a saved kernel. Write it again with kernel.save.") from None
 
 
+def _fields(program: Program) -> dict[str, Any]:
+    names = ("workspace_bytes", "packed_bytes", "parallel", "index_errors")
+    fields = {"target": program.target.as_json()} | {name: getattr(program, name) for name in names}
+    for role in ("inputs", "outputs"):
+        fields[role] = [
+            vars(each) | {"shape": [encode_extent(extent, program.sizes) for extent in each.shape]}
+            for each in getattr(program, role)
+        ]
+    launches = [{k: v for k, v in vars(each).items() if k != "band" or v} for each in program.launches]
+    optional = {
+        "launches": launches,
+        "sizes": [[each.name, each.low, each.high, each.typical] for each in program.sizes],
+        "bands": [vars(each) for each in program.bands],
+        "tile_edges": program.tile_edges,
+    }
+    return fields | {name: value for name, value in optional.items() if value}
+
+
 def _program(fields: dict[str, Any], source: str) -> Program:
-    arguments = {
-        role: tuple(Argument(**argument | {"shape": tuple(argument["shape"])}) for argument in fields[role])
+    sizes = [size(*each) for each in fields.get("sizes", ())]
+    rebuilt: dict[str, Any] = {
+        role: tuple(
+            Argument(**each | {"shape": tuple(decode_extent(extent, sizes) for extent in each["shape"])})
+            for each in fields[role]
+        )
         for role in ("inputs", "outputs")
     }
-    rebuilt = {"target": Target.from_json(fields["target"]), "index_errors": tuple(fields["index_errors"])}
-    rebuilt["launches"] = tuple(Launch(**launch) for launch in fields.get("launches", ()))
-    complete: dict[str, Any] = fields | arguments | rebuilt
-    return Program(source, **complete)
+    rebuilt |= {
+        "target": Target.from_json(fields["target"]),
+        "index_errors": tuple(fields["index_errors"]),
+        "launches": tuple(Launch(**launch) for launch in fields.get("launches", ())),
+        "sizes": sizes_in(sizes),
+        "bands": tuple(
+            Band(tuple(each["limits"]), each["workspace_bytes"]) for each in fields.get("bands", ())
+        ),
+        "tile_edges": tuple(map(tuple, fields.get("tile_edges", ()))),
+    }
+    return Program(source, **fields | rebuilt)

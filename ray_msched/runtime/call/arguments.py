@@ -90,7 +90,7 @@ def _require_type(shape: tuple[int, ...], dtype: str, argument: Argument, label:
     if shape != argument.shape:
         raise Error(
             f"{label} has shape {shape}, and must have shape {argument.shape}. "
-            "A kernel serves one shape: build or tune another for this one."
+            "A kernel serves one shape: build or tune another for this one, or declare an ms.size."
         )
     if dtype != argument.dtype:
         raise Error(f"{label} has dtype {dtype}, and must be {argument.dtype}. Use {convert}.")

@@ -69,6 +69,8 @@ typedef struct {
     PyObject *ndarray, *dtype_name;
     PoolEntry pack_with, run_with; /* null unless the pool may stand in for OpenMP */
     int (*thread_limit)(void); /* OpenMP's, which OMP_NUM_THREADS, threadpoolctl and torch all set; or null */
+    ptrdiff_t size_count;
+    const ptrdiff_t *sizes; /* they follow the outputs among the arguments */
 } Plan;
 
 static PyObject *type_of(PyObject *object) {
@@ -158,7 +160,8 @@ static PyObject *call(PyObject *owner, PyObject *inputs, PyObject *out, int addr
         return PyLong_FromLong(REFUSED);
 
     ptrdiff_t count = plan->inputs + plan->outputs, passed = 0, held = 0, i;
-    void *args[count + 1];
+    void *args[count + plan->size_count + 1];
+    for (i = 0; i < plan->size_count; i++) args[count + i] = (void *)plan->sizes[i];
     Py_buffer views[count + 1];
     for (i = 0; i < count; i++) {
         const Slot *slot = &plan->slots[i];

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import os
 from collections.abc import Callable, Mapping
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ray_msched.codegen.program import ALIGNMENT, Argument
+from ray_msched.codegen.program import ALIGNMENT, Argument, Program
 from ray_msched.ir.dtypes import numpy_dtype
 from ray_msched.runtime.call.library import Library
 from ray_msched.runtime.call.memory import address, aligned_bytes, size_in_bytes
@@ -57,6 +58,8 @@ class _Plan(ctypes.Structure):
         ("pack_with", c_void_p),
         ("run_with", c_void_p),
         ("thread_limit", c_void_p),
+        ("size_count", c_ssize_t),
+        ("sizes", ctypes.POINTER(c_ssize_t)),
     )
 
 
@@ -92,7 +95,20 @@ class Caller:
             pack_once, _ = self._functions(pack, None, {**absent, **constants}, outputs_bound=True)
             program.raise_for(pack_once((), (None,) * len(program.outputs)))
             pack = None
+        self._pack, self._constants = pack, constants
+        self._scratch_by_size: dict[int, list[np.ndarray]] = {}
         self.on_arrays, self.on_addresses = self._functions(pack, self._library.run, constants)
+
+    def at(self, program: Program) -> Caller:
+        """For the same code at other sizes. It shares the library, packed constants and workspaces."""
+        self.idle_scratch.clear()  # this one has only packed
+        other = copy.copy(self)
+        other.program, other.idle_scratch = (
+            program,
+            self._scratch_by_size.setdefault(program.workspace_bytes, []),
+        )
+        other.on_arrays, other.on_addresses = other._functions(self._pack, self._library.run, self._constants)
+        return other
 
     def reserve_scratch(self) -> None:
         """Make the first call's workspace now."""
@@ -140,6 +156,8 @@ class Caller:
             pack_with=self._library.pack_with,
             run_with=self._library.run_with,
             thread_limit=self._thread_limit,
+            size_count=len(program.size_values),
+            sizes=(c_ssize_t * len(program.size_values))(*program.size_values),
         )
         owner = (ctypes.addressof(plan), plan, slots, self._library, dict(bound), self.packed)
         return [self._library.caller.ms_function(owner, addresses) for addresses in (0, 1)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,6 +34,10 @@ class Kernel:
     """
 
     def __new__(cls, artifact: Artifact, *_: Any, **__: Any) -> Kernel:
+        if artifact.program.sizes:
+            from ray_msched.runtime.call.sized import SizedKernel
+
+            return super().__new__(SizedKernel)
         if artifact.program.target.kind == "cuda":
             from ray_msched.runtime.call.cuda.kernel import CudaKernel  # a subclass of this one
 
@@ -53,6 +57,10 @@ class Kernel:
         self._dag = dag
         self._constants = dict(_constants or {})
         self._load(_caller)
+        self._describe()
+
+    def _describe(self) -> None:
+        artifact = self.artifact
         self.positions = tuple(i for i in range(len(artifact.program.inputs)) if i not in self._constants)
         """Which of the DAG's inputs a call takes."""
         self.inputs = tuple(artifact.program.inputs[i] for i in self.positions)
@@ -63,8 +71,24 @@ class Kernel:
                 output.shape,
                 numpy_dtype(output.dtype),
             )
-            for output in self.outputs
+            for output in (() if artifact.program.sizes else self.outputs)
         ]
+
+    def _at(self, artifact: Artifact) -> Kernel:
+        """The same loaded code and constants, at other sizes."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), artifact=artifact)
+        other._refit()
+        other._describe()
+        return other
+
+    def _refit(self) -> None:
+        self._load(self._caller.at(self.artifact.program))
+
+    def _output_shapes(self, shapes: Sequence[Sequence[int]]) -> list[tuple[int, ...]] | None:
+        """None unless it takes inputs of those shapes, which may be symbolic."""
+        fits = all(tuple(shape) == each.shape for shape, each in zip(shapes, self.inputs, strict=True))
+        return [each.shape for each in self.outputs] if fits else None
 
     def _load(self, caller: Caller | None) -> None:
         self._caller = caller or Caller(self.artifact, self._constants)

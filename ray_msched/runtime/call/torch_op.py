@@ -65,11 +65,9 @@ class _Operator:
     def _fitting(self, inputs: Sequence[torch.Tensor]) -> Kernel | None:
         for kernel in self._kernels:
             if all(
-                each.dtype is getattr(torch, wanted.dtype)
-                and each.device.type == kernel.target.kind
-                and each.shape == wanted.shape
+                each.dtype is getattr(torch, wanted.dtype) and each.device.type == kernel.target.kind
                 for each, wanted in zip(inputs, kernel.inputs, strict=True)
-            ):
+            ) and kernel._output_shapes([each.shape for each in inputs]):
                 return kernel
         return None
 
@@ -90,8 +88,10 @@ class _Operator:
 
 def _empty_results(kernel: Kernel, inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
     device = inputs[0].device if inputs else kernel.target.kind
+    shapes = kernel._output_shapes([each.shape for each in inputs]) or ()
     return tuple(
-        torch.empty(each.shape, dtype=getattr(torch, each.dtype), device=device) for each in kernel.outputs
+        torch.empty(shape, dtype=getattr(torch, each.dtype), device=device)
+        for each, shape in zip(kernel.outputs, shapes, strict=True)
     )
 
 

@@ -17,6 +17,7 @@ from multiprocessing.connection import Connection
 from typing import Any, Self
 
 from ray_msched.errors import Error
+from ray_msched.ir.bands import Point, describe
 from ray_msched.runtime.call.library import require_runnable
 from ray_msched.runtime.measure.lock import device_lock, timing_lock
 from ray_msched.runtime.measure.measurement import Measurement
@@ -57,7 +58,8 @@ class Measurer:
 
     def prepare(self, problem: Problem) -> None:
         """Draw the inputs and compute the reference, unless they are loaded already."""
-        self._ask(problem, None)
+        for _, fixed in problem.sized_cases:
+            self._ask(fixed, None)
 
     def measure(
         self,
@@ -69,12 +71,42 @@ class Measurer:
         cache: str = "warm",
     ) -> Measurement:
         """Check, then time. `timeout` bounds one call; the default follows the best time or the FLOPs."""
-        return self._ask(problem, _trial(problem, artifact, "sample", cache, timeout, best_seconds))
+        require_signature(artifact, problem.dag)
+        flops = statistics.geometric_mean([fixed.dag.flop_count or 1 for _, fixed in problem.sized_cases])
+        found = []
+        for point, fixed in problem.sized_cases:
+            best = best_seconds and best_seconds * (max(fixed.dag.flop_count / flops, 1) if point else 1)
+            found.append(
+                (point, self._ask(fixed, _trial(fixed, artifact.at(point), "sample", cache, timeout, best)))
+            )
+            if found[-1][1].status != "ok":
+                break
+        return _over_sizes(found)
 
     def compare(
         self, problem: Problem, artifacts: Sequence[Artifact], *, cache: str = "warm"
     ) -> list[Measurement]:
         """Check every element, then time in alternating rounds, each with fresh memory and threads."""
+        for artifact in artifacts:
+            require_signature(artifact, problem.dag)
+        points = [point for point, _ in problem.sized_cases]
+        rows = [
+            self._compare(fixed, [each.at(point) for each in artifacts], cache)
+            for point, fixed in problem.sized_cases
+        ]
+        return [
+            self._fault_at_edges(problem, artifact) or _over_sizes(list(zip(points, timings, strict=True)))
+            for artifact, *timings in zip(artifacts, *rows, strict=True)
+        ]
+
+    def _fault_at_edges(self, problem: Problem, artifact: Artifact) -> Measurement | None:
+        for point, fixed in problem.edge_cases(artifact.program):
+            trial = replace(_trial(fixed, artifact.at(point), "whole", "warm", None, None), is_timed=False)
+            if (result := self._ask(fixed, trial)).status != "ok":
+                return _over_sizes([(point, result)])
+        return None
+
+    def _compare(self, problem: Problem, artifacts: Sequence[Artifact], cache: str) -> list[Measurement]:
         trials = [_trial(problem, artifact, "whole", cache, None, None) for artifact in artifacts]
         rounds = [[self._ask(problem, trial)] for trial in trials]
         is_slow = any((first.seconds or 0) > _SLOW_SECONDS for (first,) in rounds)
@@ -177,7 +209,6 @@ def _trial(
     if timeout is not None and not timeout > 0:
         raise Error(f"timeout must be a positive number of seconds, not {timeout!r}.")
     require_runnable(artifact)
-    require_signature(artifact, problem.dag)
     patient = 10 + problem.dag.flop_count / _SLOWEST_FLOPS
     limit = timeout or (2 + 20 * best if best else patient)
     return Trial(problem.key, artifact, min(limit, 1e6), check, cache == "cold", best)
@@ -188,3 +219,14 @@ def _combined(rounds: list[Measurement]) -> Measurement:
         return rounds[-1]
     seconds = statistics.median(each.seconds for each in rounds if each.seconds is not None)
     return Measurement("ok", seconds, calls=sum(each.calls for each in rounds))
+
+
+def _over_sizes(found: Sequence[tuple[Point, Measurement]]) -> Measurement:
+    for point, each in found:
+        if not point:
+            return each
+        if each.status != "ok":
+            return replace(each, error=f"At {describe(point)}: {each.error}")
+    by_size = {describe(point): each.seconds or 0.0 for point, each in found}
+    calls, is_rough = sum(each.calls for _, each in found), any(each.stopped_early for _, each in found)
+    return Measurement("ok", statistics.geometric_mean(by_size.values()), None, calls, is_rough, by_size)

@@ -30,7 +30,7 @@ def check_reference(dag: ComputeDAG, function: Callable[..., Any], problem: Prob
     """Raise Error unless `function`, on NumPy arrays or else on torch tensors, computes what `dag` does."""
     if problem.dag.structural_hash != dag.structural_hash:
         problem = Problem(dag, problem.seed, problem.inputs)
-    case = problem.cases[0]
+    case, dag = problem.cases[0], problem.sized_cases[0][1].dag
     _, returned = _first_call(function, case.inputs)
     results = list(returned) if isinstance(returned, (tuple, list)) else [returned]
     if len(results) != len(dag.outputs):

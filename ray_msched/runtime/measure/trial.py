@@ -33,6 +33,7 @@ class Trial:
     check: str | None  # "sample", "whole", or None for one that has passed already
     cold: bool = False
     best_seconds: float | None = None
+    is_timed: bool = True
 
 
 class Fixture:
@@ -62,7 +63,7 @@ def run_trial(trial: Trial, fixture: Fixture) -> tuple[Measurement, float | None
             alarm(trial.timeout)
             run.check(case, case.inputs, POISONS[0], None, lambda: alarm(COMPARING_SECONDS))
         # The checks were calls too, though cold ones: for a slow kernel they settle the matter.
-        if checked and min(checked) > max(hopeless, WINDOW_SECONDS / 2):
+        if checked and (not trial.is_timed or min(checked) > max(hopeless, WINDOW_SECONDS / 2)):
             return Measurement("ok", min(checked), calls=len(checked), stopped_early=True), None
         timed = _time(trial, fixture, run, hopeless)
         run.check_guards()

@@ -10,7 +10,8 @@ import signal
 import subprocess
 import sys
 import warnings
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from importlib import resources
 from pathlib import Path
 
@@ -41,6 +42,10 @@ class Artifact:
     system: str = sys.platform
     spilled_bytes: int = 0
     """What each thread of a GPU keeps in local memory, for want of registers."""
+
+    def at(self, values: Mapping[str, int] | None) -> Artifact:
+        """With its program's sizes fixed."""
+        return replace(self, program=self.program.at(values)) if self.program.sizes else self
 
 
 def compile_program(program: Program, *, timeout: float = TIMEOUT_SECONDS) -> Artifact:

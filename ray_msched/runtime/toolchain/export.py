@@ -42,6 +42,7 @@ def _c_files(program: Program, name: str) -> dict[str, str]:
 
     def body(entry: str, passed: Collection[str]) -> str:
         pointers = [f"(void *){each}" if each in passed else "0" for each in interface.arguments]
+        pointers += [f"(void *)(intptr_t){each}" if entry == "ms_run" else "0" for each in interface.sizes]
         packed = "(void *)packed" if interface.constants else "0"
         return f"""    void *const args[] = {{{", ".join(pointers)}}};
     return {entry}(args, {packed}, workspace, threads < 1 || threads > {limit} ? {limit} : threads);"""
@@ -51,7 +52,8 @@ def _c_files(program: Program, name: str) -> dict[str, str]:
             "#define MS_ENTRY static __attribute__((unused))",
             body("ms_pack", interface.constants),
             body("ms_run", interface.arguments),
-            other_errors='"unknown status"',
+            other_errors='status == -1 ? "a size is outside its bounds" : ' * bool(program.sizes)
+            + '"unknown status"',
         ),
         ".h": interface.header(
             building=f" * Compile: cc {flags} -c {name}.c\n * Link:    {link}",

@@ -10,7 +10,9 @@ from ray_msched.ir.affine import as_conditions, from_index
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.edges import common_edge
 from ray_msched.ir.expr import Axis, Const, Expr, Op, Read, is_op
+from ray_msched.ir.extremes import most_over
 from ray_msched.ir.index import Index
+from ray_msched.ir.sizes import extent_of, index_of, sizes_in
 from ray_msched.ir.tensor import Tensor
 from ray_msched.schedule.definition import Definition
 from ray_msched.schedule.primitives import checks
@@ -57,7 +59,7 @@ def cache_edges(state: State, stage: Stage, *, source: int) -> Stage:
 def _extended_copy(definition: Definition, position: int) -> tuple[Definition, Definition] | None:
     source = definition.sources[position] if 0 <= position < len(definition.sources) else None
     reads = {access: access.affine_indices for access in definition.reads if access.tensor is source}
-    if source is None or not all(reads.values()):
+    if source is None or not all(reads.values()) or definition.has_sizes or sizes_in(source.shape):
         return None
     columns = zip(*(indices or () for indices in reads.values()), strict=True)
     rules = [common_edge(column, extent) for column, extent in zip(columns, source.shape, strict=True)]
@@ -111,34 +113,42 @@ def _padding(
     source: Tensor, indices: Sequence[Index], conditions: Sequence[Index], fill: Const
 ) -> Definition | None:
     """The source over the whole range of the indices, if each condition only bounds one of them."""
-    ranges = [index.bounds() for index in indices]
-    kept = [list(each) for each in ranges]
+    if any(index.sizes for index in indices):
+        return None
+    lows = [index.bounds()[0] for index in indices]
+    highs = [most_over(each, each.domains, by_length=True) for each in indices]
+    highs = [
+        high if high.sizes else Index.of(each.bounds()[1]) for high, each in zip(highs, indices, strict=True)
+    ]
+    firsts, lasts = list(lows), list(highs)
     for condition in conditions:
         for dim, index in enumerate(indices):
             if not (lower := index - condition).terms:
-                kept[dim][0] = max(kept[dim][0], lower.constant)
-            elif not (upper := index + condition).terms:
-                kept[dim][1] = min(kept[dim][1], upper.constant)
+                firsts[dim] = max(firsts[dim], lower.constant)
+            elif not (upper := index + condition).domains and not (excess := upper - lasts[dim]).terms:
+                lasts[dim] += min(excess.constant, 0)
             else:
                 continue
             break
         else:
             return None
-    shape = tuple(high - low + 1 for low, high in ranges)
-    is_inside = all(0 <= low <= high < size for (low, high), size in zip(kept, source.shape, strict=True))
-    if not is_inside or prod(shape) > _MOST_GROWTH * prod(source.shape):
+    shape = tuple(extent_of(high - low + 1) for low, high in zip(lows, highs, strict=True))
+    is_inside = all(
+        0 <= first <= last.bounds()[1] and (index_of(size) - 1 - last).bounds()[0] >= 0
+        for first, last, size in zip(firsts, lasts, source.shape, strict=True)
+    )
+    padded = Tensor(f"{source.name}_padded", shape, source.dtype)
+    if not is_inside or prod(padded.capacity) > _MOST_GROWTH * prod(source.capacity):
         return None
     axes = tuple(IterDomain(size, f"p{dim}_") for dim, size in enumerate(shape))
-    places = [Axis(axis) + low for axis, (low, _) in zip(axes, ranges, strict=True)]
-    value: Expr = Read(source, places)
-    tests = [
-        place >= low for place, (low, _), whole in zip(places, kept, ranges, strict=True) if low > whole[0]
-    ]
+    places = [Axis(axis) + low for axis, low in zip(axes, lows, strict=True)]
+    tests = [place >= first for place, first, low in zip(places, firsts, lows, strict=True) if first > low]
     tests += [
-        place <= high for place, (_, high), whole in zip(places, kept, ranges, strict=True) if high < whole[1]
+        place <= extent_of(last)
+        for place, last, high in zip(places, lasts, highs, strict=True)
+        if last != high
     ]
-    value = where_all(tests, value, fill)
-    return Definition(Tensor(f"{source.name}_padded", shape, source.dtype), axes, value)
+    return Definition(padded, axes, where_all(tests, Read(source, places), fill))
 
 
 def conjunction(tests: Sequence[Expr]) -> Expr:

@@ -58,7 +58,10 @@ def place(state: State, stage: Stage, loop: IterDomain) -> None:
     state.set_loops(stage, [*loops, *definition.reduce_axes])
     state.attach_map.attach(stage, loop)
     stage.point = point + definition.axis_indices[len(point) :]
-    stage.guards = bounds_guards(point, stage.tensor.shape)
+    steps = (
+        guard for guard in definition.size_guards if not guard.domains.isdisjoint(definition.reduce_axes)
+    )
+    stage.guards = (*bounds_guards(point, stage.tensor.shape), *steps)
     stage.storage = box
 
 

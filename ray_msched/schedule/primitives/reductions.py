@@ -11,6 +11,7 @@ from ray_msched.ir.normal_form import identity
 from ray_msched.ir.tensor import Tensor
 from ray_msched.schedule.definition import Definition
 from ray_msched.schedule.primitives import checks
+from ray_msched.schedule.region import bounds_guards
 from ray_msched.schedule.state import Stage, State
 
 
@@ -25,7 +26,7 @@ def rfactor(state: State, loop: IterDomain) -> Stage:
     if stage.init_loop is not None:
         raise IllegalStep(f"cannot rfactor {stage}: do so before decompose_reduction.")
 
-    axes = tuple(IterDomain(axis.extent, axis.name) for axis in (*old.axes, loop))
+    axes = tuple(IterDomain(axis.length, axis.name) for axis in (*old.axes, loop))
     axes[-1].rfactor_product = True
     others = [each for each in stage.loops if each.is_reduction and each is not loop]
     reduce_axes = tuple(IterDomain(each.extent, each.name, is_reduction=True) for each in others)
@@ -41,13 +42,14 @@ def rfactor(state: State, loop: IterDomain) -> Stage:
             test = Op("ge", (from_index(guard.substitute(renamed), variables), Const(0, "int64")), "bool")
             value = Op("where", (test, value, identity(old.combiner, value.dtype)), value.dtype)
 
-    partials = Tensor(f"{stage.name}_partial", tuple(axis.extent for axis in axes), old.tensor.dtype)
+    partials = Tensor(f"{stage.name}_partial", tuple(axis.length for axis in axes), old.tensor.dtype)
     partial = Definition(partials, axes, value, old.combiner if reduce_axes else None, reduce_axes)
     total = Read(partials, tuple(Axis(axis) for axis in (*old.axes, loop)))
     state.redefine(stage, Definition(old.tensor, old.axes, total, old.combiner, (loop,)))
     state.set_loops(stage, [each for each in stage.loops if each not in others])
     stage.point = (*stage.point[: len(old.axes)], Index.of(loop))
     stage.guards = tuple(guard for guard in guards if guard.domains.isdisjoint(renamed))
+    stage.guards += bounds_guards(stage.point[-1:], (loop.length,))
     # If only reduction loops were touched, the stage is as good as new and may still be moved.
     stage.is_transformed = stage.loops != [*old.axes, loop] or any(
         each in state.kinds for each in stage.loops

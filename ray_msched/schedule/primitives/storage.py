@@ -24,7 +24,7 @@ def cache_read(state: State, stage: Stage, *, source: int, scope: str, widens: b
         names = ", ".join(f"{position} ({tensor.name})" for position, tensor in enumerate(sources))
         raise IllegalStep(f"{stage} has no source {source}. It reads: {names or 'nothing'}.")
     tensor = sources[source]
-    if 0 in tensor.shape:
+    if 0 in tensor.capacity:
         raise IllegalStep(f"cannot cache {tensor.name}: it is empty.")
     if isinstance(tensor, Previous):
         checks.require_unordered(stage, "cache the last step of")
@@ -95,7 +95,9 @@ def rewrite_layout(state: State, stage: Stage) -> None:
     }
     mirrored = {loop: Index.of(mirror) for loop, mirror in mirrors.items()}
     known = used.union(outer)
-    tails = [guard for guard in map(state.resolve, consumer.guards) if guard.domains <= known]
+    tails = [
+        guard for guard in map(state.resolve, consumer.guards) if guard.domains <= known and not guard.sizes
+    ]
     stage.point = tuple(index.substitute(mirrored) for index in point)
     guards = (
         *(guard.substitute(mirrored) for guard in tails),

@@ -7,7 +7,10 @@ import json
 
 from ray_msched.errors import IllegalStep
 from ray_msched.ir.dag import ComputeDAG
+from ray_msched.ir.domain import SizeDomain
+from ray_msched.ir.expr import SizeValue
 from ray_msched.ir.index import Index
+from ray_msched.ir.sizes import Size
 from ray_msched.schedule.primitives import placement
 from ray_msched.schedule.state import Stage, State
 
@@ -20,7 +23,7 @@ def first_state(dag: ComputeDAG) -> State:
 
 def use_variant(state: State, *, name: str, of: str, dag: str) -> None:
     """The trace holds the variant whole, so that replaying it needs no rewrite."""
-    variant = _parsed(dag)
+    variant = _parsed(dag, state.dag.sizes if of == strict_hash(state.dag) else ())
     if state.variant or of != strict_hash(state.dag):
         raise IllegalStep(f"the variant {name} was made for another computation. Tune this one.")
     if (variant.tolerance or 0) > (state.dag.tolerance or 0):
@@ -44,9 +47,16 @@ def strict_hash(dag: ComputeDAG) -> str:
 
 
 @functools.lru_cache(64)
-def _parsed(text: str) -> ComputeDAG:
+def _parsed(text: str, sizes: tuple[SizeDomain, ...]) -> ComputeDAG:
+    """With the names that the sizes have now."""
     try:
-        return ComputeDAG.from_json(json.loads(text))
+        dag = ComputeDAG.from_json(json.loads(text))
+        renamed = {
+            old.name: Size(SizeValue(new))
+            for old, new in zip(dag.sizes, sizes, strict=False)
+            if old is not new
+        }
+        return dag.at(renamed) if renamed else dag
     except ValueError as error:
         raise IllegalStep(
             f"this trace's variant is damaged ({error}). Export it again from its source."

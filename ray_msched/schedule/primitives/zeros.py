@@ -95,7 +95,7 @@ def _replace(state: State, stage: Stage, parts: list[Definition]) -> Stage:
         added = state.add_stage(definition, definition.tensor.name, state.stages.index(stage))
     state.redefine(stage, total)
     state.set_loops(stage, list(total.axes))
-    stage.point = total.axis_indices
+    stage.point, stage.guards = total.axis_indices, total.size_guards
     return added
 
 
@@ -153,8 +153,8 @@ def _without_zeros(old: Definition, is_compact: bool = False) -> list[Definition
 
 def _sum(name: str, axes: tuple[IterDomain, ...], value: Expr, over: tuple[IterDomain, ...]) -> Definition:
     """A new stage, with axes of its own."""
-    tensor = Tensor(name, tuple(axis.extent for axis in axes), value.dtype)
-    fresh = tuple(IterDomain(axis.extent, axis.name, axis in over) for axis in axes + over)
+    tensor = Tensor(name, tuple(axis.length for axis in axes), value.dtype)
+    fresh = tuple(IterDomain(axis.length, axis.name, axis in over) for axis in axes + over)
     point = dict(zip(axes + over, map(Index.of, fresh), strict=True))
     moved = Definition(tensor, axes, value, "sum", over).value_at(point, fresh)
     return Definition(tensor, fresh[: len(axes)], moved, "sum" if over else None, fresh[len(axes) :])

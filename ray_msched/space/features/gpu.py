@@ -168,7 +168,7 @@ def _traffic(
         is_shared = writer is not None and state.is_shared(writer)
         if writer and not is_shared and state.attach_map.loop_of(writer) is not None:
             continue
-        shape, item = writer.storage_shape if writer else tensor.shape, dtypes.itemsize(tensor.dtype)
+        shape, item = writer.storage_shape if writer else tensor.capacity, dtypes.itemsize(tensor.dtype)
         index = flatten([(each or ZERO).substitute(point) for each in indices], shape)
         repeats = [loop for loop in tile if loop not in index.domains]
         if writer is stage:
@@ -188,7 +188,7 @@ def _traffic(
         else:
             total.sectors += count * warp.sectors(addresses, size)
             total.useful_bytes += count * len(set(addresses)) * size
-            total.distinct_bytes += prod(tensor.shape) * item
+            total.distinct_bytes += prod(tensor.capacity) * item
             total.global_loads += count * (writer is not stage)
     return total
 

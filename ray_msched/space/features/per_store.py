@@ -173,7 +173,7 @@ def _footprints(
                 for loop, step in axes[axis]:
                     if divisor == 1 or step * loop.extent > divisor:
                         moves.setdefault(loop, []).append((dim, step * scale / divisor))
-        shape = storage.shape if isinstance(storage, Box | LoopOrder) else operand.tensor.shape
+        shape = storage.shape if isinstance(storage, Box | LoopOrder) else operand.tensor.capacity
         is_aligned = writer is not None and not state.is_output(writer)  # a caller's arrays need not be
         footprints.append(Footprint(moves, shape, operand.item, is_aligned, loops, unrolled))
     return footprints

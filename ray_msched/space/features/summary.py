@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ray_msched.ir import dtypes
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.expr import DOT_PRODUCTS, Expr, is_op, post_order
-from ray_msched.ir.index import Index, Piecewise
+from ray_msched.ir.index import Division, Index, Piecewise
 from ray_msched.ir.tensor import Tensor
 from ray_msched.schedule.definition import Definition
 from ray_msched.space.costs import is_costly, operation_cycles
@@ -89,10 +89,12 @@ def _typical_nodes(term: Expr) -> set[Expr]:
 def linear_terms(index: Index, divisor: int = 1, scale: int = 1) -> Iterator[tuple[IterDomain, int, int]]:
     """`(domain, scale, divisor)` for an index in which `//` is taken as `/`, and `%` and edges as nothing."""
     for atom, coefficient in index.terms.items():
+        if not Index({atom: 1}).domains:  # a size
+            continue
         if isinstance(atom, IterDomain):
             yield atom, abs(coefficient) * scale, divisor
         elif isinstance(atom, Piecewise):
             yield from linear_terms(atom.operand, divisor, abs(coefficient * atom.interior[0].slope) * scale)
-        else:
+        elif isinstance(atom, Division):
             inner = divisor if atom.remainder else divisor * atom.divisor
             yield from linear_terms(atom.dividend, inner, abs(coefficient) * scale)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from ray_msched.ir.domain import IterDomain
-from ray_msched.ir.index import Index
+from ray_msched.ir.index import Index, Scaled
 from ray_msched.schedule.launch import strides_of
 from ray_msched.target.gpu_kinds import WARP
 
@@ -28,7 +28,7 @@ def offsets(index: Index, lanes: Lanes) -> list[int]:
     for atom, scale in index.terms.items():
         if isinstance(atom, IterDomain):
             term = lanes.get(atom)
-        else:
+        elif not isinstance(atom, Scaled):  # which only lowering makes
             term = list(map(atom.at, offsets(atom.operand, lanes)))
         if term:
             values = [value + scale * each for value, each in zip(values, term, strict=True)]

@@ -36,7 +36,7 @@ def _pack(sch: Schedule, ref: StageRef) -> None:
     stage = sch.get(ref)
     if len(stage.loops) > 2:
         # Reading the source in order matters more than writing the panel in order.
-        offset = flatten(stage.point, stage.tensor.shape).terms
+        offset = flatten(stage.point, stage.tensor.capacity).terms
         order = sorted(stage.loops[:-1], key=lambda loop: -abs(offset.get(loop, 0)))
         if order != stage.loops[:-1]:
             refs = loop_refs(sch, ref)
@@ -54,7 +54,7 @@ def _pack_constants(sch: Schedule, stage: Stage) -> None:
         is_constant = read.tensor.constant or state.writers.get(read.tensor) in constants
         cells = volume([loop for loop in loops if read.moves_with(loop)])
         is_plain = len(accesses) == 1 and accesses[0].affine_indices is not None
-        if is_constant and is_plain and 1 < cells <= _MAX_GROWTH * prod(read.tensor.shape):
+        if is_constant and is_plain and 1 < cells <= _MAX_GROWTH * prod(read.tensor.capacity):
             widens = (
                 stage.annotations.get(notes.WIDEN)
                 or stage.definition.working_type(read.tensor) == read.tensor.dtype

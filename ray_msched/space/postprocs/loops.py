@@ -88,6 +88,8 @@ class _Editor:
 
     def _gains_from_fusing(self, outer: int, inner: int) -> bool:
         stage, writers = self.stage, self.state.writers
+        if any(axis.varies for axis in stage.definition.axes[inner:]):
+            return False
         length = volume(stage.loops[inner:])
         has_tests = any(op.op == "where" for op in stage.definition.operations)
         if length >= 32 * self.lanes or (
@@ -107,7 +109,9 @@ class _Editor:
         def is_contiguous(definition: Definition) -> bool:
             stored = dict(zip(definition.sources, shapes, strict=True))
             offsets = (
-                flatten([straightened(index or ZERO)[0] for index in indices], stored[tensor] or tensor.shape)
+                flatten(
+                    [straightened(index or ZERO)[0] for index in indices], stored[tensor] or tensor.capacity
+                )
                 for tensor, indices in definition.reads
             )
             return all(

@@ -86,4 +86,4 @@ def _expands_constants(state: State, stage: Stage) -> bool:
 
 
 def _bytes(tensor: Tensor) -> int:
-    return prod(tensor.shape) * itemsize(tensor.dtype)
+    return prod(tensor.capacity) * itemsize(tensor.dtype)

@@ -41,7 +41,7 @@ class SkipZeros:
 def _skipping_padding(sch: Schedule, stage: StageRef) -> list[Schedule]:
     """Never along the last padded dimension, which register tiles run along."""
     definition = sch.get(stage).definition
-    weights = min((prod(source.shape) for source in definition.sources), default=0)
+    weights = min((prod(source.capacity) for source in definition.sources), default=0)
     if volume(definition.all_axes) < _LEAST_REUSE * weights:
         return []
     skipping = sch.copy()

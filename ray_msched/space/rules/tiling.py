@@ -157,7 +157,7 @@ def _offer_packing(sch: Schedule, stage: StageRef, pattern: Pattern, vector: Ite
         accesses = definition.reads_of(tensor)
         is_fixed = tensor.constant or tensor in constants  # RewriteLayout packs these ahead of the call
         is_placed = tensor in state.writers and state.writers[tensor].storage is not None
-        is_plain = len(accesses) == 1 and accesses[0].affine_indices is not None and 0 not in tensor.shape
+        is_plain = len(accesses) == 1 and accesses[0].affine_indices is not None and 0 not in tensor.capacity
         if is_placed or not is_plain or isinstance(tensor, Previous) or not pattern.is_reused_along(read):
             continue
         if is_fixed:

@@ -13,7 +13,7 @@ from math import gcd, prod
 
 from ray_msched.codegen.cuda.grid import Grid
 from ray_msched.codegen.cuda.passes.guards import is_inside
-from ray_msched.codegen.facts import Facts, least_over
+from ray_msched.codegen.facts import Facts
 from ray_msched.codegen.rewriter import Rewriter
 from ray_msched.codegen.statements import (
     Allocate,
@@ -42,6 +42,7 @@ from ray_msched.codegen.values import (
 )
 from ray_msched.ir.domain import IterDomain
 from ray_msched.ir.dtypes import HALF_FLOATS
+from ray_msched.ir.extremes import least_over
 from ray_msched.ir.index import ZERO, Index, flatten
 from ray_msched.schedule.primitives.binding import MMA_LANES, MMA_RESULTS
 from ray_msched.schedule.state import LoopKind, Scope

@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import gcd
 
 from ray_msched.codegen.cuda.grid import Grid
-from ray_msched.codegen.facts import least_over, reduced
+from ray_msched.codegen.facts import reduced
 from ray_msched.codegen.program import VECTOR_ALIGNMENT
 from ray_msched.codegen.statements import (
     Allocate,
@@ -22,6 +22,7 @@ from ray_msched.codegen.statements import (
 from ray_msched.codegen.values import Apply, Buffer, Conditions, Literal, Load, Node, Test, Value, mapped
 from ray_msched.ir import dtypes
 from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.extremes import least_over
 from ray_msched.ir.index import ZERO, Index
 from ray_msched.schedule.state import LoopKind, Scope
 

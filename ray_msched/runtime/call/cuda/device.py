@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import ctypes
 import functools
 import weakref
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ray_msched.codegen.program import Program
 from ray_msched.errors import Error
 from ray_msched.runtime.call.memory import address
 from ray_msched.runtime.toolchain.build import Artifact
@@ -87,6 +89,8 @@ def download(array: np.ndarray, source: int) -> np.ndarray:
 class Module:
     """A program's kernels on one device. Stream 0 is the default one."""
 
+    _owner: Module  # of one that `at` made: it keeps the code loaded
+
     def __init__(self, artifact: Artifact, device: Device) -> None:
         self.program = program = artifact.program
         if device.architecture != program.target.isa:
@@ -103,13 +107,22 @@ class Module:
         for launch, function in self._functions.items():
             call("cuFuncSetAttribute", function, limit, launch.shared_bytes)  # 48 KiB otherwise
 
+    def at(self, program: Program) -> Module:
+        """The same loaded kernels, for other sizes."""
+        other = copy.copy(self)
+        other.program, other._owner = program, self
+        return other
+
     def launch(self, addresses: Sequence[int], stream: Any = 0, *, packs: bool = False) -> None:
         """`addresses` are the inputs', the outputs', that of `packed` and that of the workspace."""
-        parameters = tuple(addresses), (ctypes.c_void_p,) * len(addresses)
-        for each, function in self._functions.items():
+        values = (*addresses, *self.program.size_values)
+        parameters = values, (ctypes.c_void_p,) * len(values)
+        for each in self.program.launches:
             if each.packs == packs:
                 shape = each.blocks, 1, 1, each.threads, 1, 1
-                call("cuLaunchKernel", function, *shape, each.shared_bytes, stream, parameters, 0)
+                call(
+                    "cuLaunchKernel", self._functions[each], *shape, each.shared_bytes, stream, parameters, 0
+                )
 
     def run(self, addresses: Sequence[int], stream: Any = 0, phases: Sequence[bool] = (False,)) -> None:
         """Launch each phase: True packs. It waits only if an index from data may have to be reported."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 import threading
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ray_msched.codegen.program import VECTOR_ALIGNMENT
+from ray_msched.codegen.program import VECTOR_ALIGNMENT, Program
 from ray_msched.errors import Error
 from ray_msched.runtime.call.arguments import (
     array_to_tensor,
@@ -55,6 +56,11 @@ class _Loaded:
             )
             call("cuCtxSynchronize")  # calls may come on any stream
 
+    def at(self, program: Program) -> _Loaded:
+        other = copy.copy(self)
+        other.program, other.module = program, self.module.at(program)
+        return other
+
     @property
     def scratch_bytes(self) -> int:
         """A call's own memory: its workspace, and then room to pack into unless that is done."""
@@ -78,7 +84,10 @@ class CudaKernel(Kernel):
     def _load(self, caller: Caller | None) -> None:
         require_runnable(self.artifact)
         self._loaded: dict[Device, _Loaded] = {}
-        self._loading = threading.Lock()
+        self._loading, self._loadable = threading.Lock(), self.artifact
+
+    def _refit(self) -> None:
+        """Nothing that it shares with the kernels for other sizes depends on them."""
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
         given = None if out is None else tuple(out) if isinstance(out, tuple | list) else (out,)
@@ -92,8 +101,9 @@ class CudaKernel(Kernel):
     def _on(self, device: Device) -> _Loaded:
         with self._loading:
             if device not in self._loaded:
-                self._loaded[device] = _Loaded(self.artifact, self._constants, device)
-            return self._loaded[device]
+                self._loaded[device] = _Loaded(self._loadable, self._constants, device)
+            loaded = self._loaded[device]
+        return loaded if self.artifact is self._loadable else loaded.at(self.artifact.program)
 
     def _in_place(self, like: Any, inputs: tuple[Any, ...], given: tuple[Any, ...] | None) -> tuple[Any, ...]:
         torch, where = sys.modules["torch"], like.device

@@ -33,7 +33,7 @@ def share_operands(sch: Schedule, stage: StageRef, loop: LoopRef) -> list[StageR
     for tensor in dict.fromkeys(read.tensor for read in pattern.reads if any(map(read.moves_with, steps))):
         writer = sch.state.writers.get(tensor)
         is_affine = all(access.affine_indices is not None for access in definition.reads_of(tensor))
-        if is_affine and 0 not in tensor.shape and (writer is None or writer.storage is None):
+        if is_affine and 0 not in tensor.capacity and (writer is None or writer.storage is None):
             copies.append(sch.cache_read(stage, tensor, "shared"))
             inline_producers(sch, copies[-1])
             sch.compute_at(copies[-1], loop)
