@@ -35,6 +35,9 @@ fuzz: install
 	$(BIN)/python -m tests.fuzz --programs 5000 --target sm_90
 	$(BIN)/python -m tests.fuzz --programs 3000 --patterns --sanitize
 	$(BIN)/python -m tests.fuzz --programs 1000 --patterns --target sm_90
+	$(BIN)/python -m tests.fuzz --programs 2000 --sizes --sanitize
+	$(BIN)/python -m tests.fuzz --programs 1000 --sizes --patterns --sanitize
+	$(BIN)/python -m tests.fuzz --programs 1000 --sizes --target sm_90
 	$(BIN)/python -m tests.pytorch.against_eager
 
 bench: install .venv/.installed-bench

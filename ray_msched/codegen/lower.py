@@ -16,7 +16,7 @@ from ray_msched.codegen.passes.interiors import specialise_interiors
 from ray_msched.codegen.passes.masks import split_masked_loops
 from ray_msched.codegen.passes.prefetch import prefetch_rows
 from ray_msched.codegen.passes.registers import promote_registers
-from ray_msched.codegen.passes.tails import specialise_tails
+from ray_msched.codegen.passes.tails import specialise_sized_tails, specialise_tails
 from ray_msched.codegen.passes.unread import drop_unread
 from ray_msched.codegen.passes.widen import widen_early
 from ray_msched.codegen.statements import Allocate, Block, For, buffers_in, operations_in, stores_in, walk
@@ -32,6 +32,7 @@ PASSES = (
     peel_edges,
     split_masked_loops,
     specialise_tails,
+    specialise_sized_tails,
     specialise_interiors,  # for the tests that tails did not settle
     expand_tiles,  # in each version the guards now fold, element by element
     promote_registers,  # needs the constant indices that expanding leaves

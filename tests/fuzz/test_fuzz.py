@@ -21,6 +21,16 @@ def test_pipelines_scans_and_rewrites_are_right(isa, programs):
     assert isa or not report.unused
 
 
+@pytest.mark.parametrize(
+    ("seed", "options"),
+    [(0, {}), (campaign.PATTERNS, {"sanitize": True}), (0, {"isa": "sm_90"})],
+    ids=["random", "patterns under the sanitizers", "cuda"],
+)
+def test_programs_with_sizes_are_right_at_several(seed, options):
+    report = run_campaign(campaign.SIZES + seed, 24, **options)
+    assert not report.failures, "\n\n".join(report.failures)
+
+
 def test_random_cuda_programs_are_right_in_emulation():
     report = run_campaign(seed=0, programs=96, isa="sm_90")
     assert not report.failures, "\n\n".join(report.failures)

@@ -170,8 +170,10 @@ VECTOR_FLOAT32 = {
     # The 16-bit floats are worked on as float32; `$H` holds their bits.
     "from_bfloat16": Template(
         "$H bits",
-        "$U wide;\nfor (int lane = 0; lane < $LANES; lane++) wide[lane] = bits[lane];\nreturn ($T)(wide << "
-        "16);",
+        """
+        $U wide = {0};
+        for (int lane = 0; lane < $LANES; lane++) wide[lane] = bits[lane];
+        return ($T)(wide << 16);""",
     ),
     "to_bfloat16": Template(
         "$T x",

@@ -8,7 +8,18 @@ from typing import NamedTuple
 
 from ray_msched.codegen.facts import Facts, reduced
 from ray_msched.codegen.rewriter import Rewriter, Values
-from ray_msched.codegen.statements import TILE_KINDS, Block, For, If, Store, guarded, rolled_up, walk
+from ray_msched.codegen.statements import (
+    TILE_KINDS,
+    Allocate,
+    Block,
+    For,
+    If,
+    Statement,
+    Store,
+    guarded,
+    rolled_up,
+    walk,
+)
 from ray_msched.codegen.values import negated
 from ray_msched.ir.index import Index
 from ray_msched.schedule.state import LoopKind
@@ -17,20 +28,16 @@ from ray_msched.target import Target
 _MAX_CUTS = 3  # per guard; more means that its tiles start anywhere, and the guard stays
 _MAX_VERSIONS = 12
 _MAX_SIZED_GUARDS = 4
-_MAX_ROWS = 16
+_MAX_ROWS, _MANY_TILES = 16, 48
 
 
 def specialise_tails(block: Block, target: Target) -> Block:
-    return _Tails(target.vector_bytes, _MAX_VERSIONS).block(block, Facts(), {})
+    return _Tails(_MAX_VERSIONS).block(block, Facts(), {})
 
 
-@dataclass(frozen=True)
 class _Tails(Rewriter):
-    vector_bytes: int
-    versions: int
-    settled: frozenset[Index] = frozenset()
-    """The guards with sizes that the code around has versions for."""
-    is_tail: bool = False
+    def __init__(self, versions: int) -> None:
+        self.versions = versions
 
     def store(self, store: Store, facts: Facts, values: Values) -> Store:
         return store
@@ -49,37 +56,57 @@ class _Tails(Rewriter):
             return guarded(conditions, self._versioned(body[0].body, facts.assuming(conditions)))
         cut = _next_cut(body, facts) if self.versions > 1 else None
         if cut is None:
-            return self._by_size(body, facts)
-        inner = replace(self, versions=self.versions // 2 + self.versions % 2)
+            return self.block(body, facts, {})
+        inner = _Tails(self.versions // 2 + self.versions % 2)
         whole = inner._versioned(body, facts.assuming([cut]))
         return guarded((cut,), whole, inner._versioned(rolled_up(body), facts.assuming([negated(cut)])))
 
-    def _by_size(self, body: Block, facts: Facts) -> Block:
-        """A size may end anywhere in a tile. Each count of rows or vectors has a version, but in corners."""
-        found = (each for each in _tile_guards(body) if each.guard.sizes and each.guard not in self.settled)
-        if (tail := next(found, None)) is None or len(self.settled) >= _MAX_SIZED_GUARDS:
-            return self.block(body, facts, {})
+
+def specialise_sized_tails(block: Block, target: Target) -> Block:
+    """A size may end anywhere in a tile. So the whole tile gets a version, and so may each part of one."""
+    has_sizes = any(test.sizes for each in walk(block) if isinstance(each, If) for test in each.conditions)
+    return _SizedTails(target.vector_bytes).block(block, Facts(), {}) if has_sizes else block
+
+
+@dataclass(frozen=True)
+class _SizedTails(Rewriter):
+    vector_bytes: int
+    settled: frozenset[Index] = frozenset()
+    """The guards that the code around has versions for."""
+    is_tail: bool = False
+
+    def store(self, store: Store, facts: Facts, values: Values) -> Store:
+        return store
+
+    def statement(self, statement: Statement, facts: Facts, values: Values) -> Block:
+        accumulates = isinstance(statement, Allocate) and statement.buffers[0].kind == "acc"
+        is_tile = accumulates or (isinstance(statement, For) and statement.kind in TILE_KINDS)
+        guards = _tile_guards((statement,)) if is_tile and len(self.settled) < _MAX_SIZED_GUARDS else ()
+        tail = next((each for each in guards if each.guard.sizes and each.guard not in self.settled), None)
+        if tail is None:
+            return super().statement(statement, facts, values)
         offsets = sorted(tail.offsets)
-        if (
-            self.is_tail
-            or len(tail.tile) > 1
-            or any(loop.kind is LoopKind.UNROLLED and loop.loop.is_reduction for loop in tail.tile)
-        ):
-            cuts = offsets[:1]
-        elif tail.tile[0].kind is LoopKind.VECTORIZED:
-            cuts = [offsets[0], *offsets[:: -(self.vector_bytes // tail.tile[0].item)][:0:-1]]
-        else:
-            cuts = offsets[:-1] if len(offsets) <= _MAX_ROWS else offsets[:1]
+        cuts = offsets[:1] + (self._parts(tail, offsets) if accumulates and not self.is_tail else [])
         inner = replace(self, settled=self.settled | {tail.guard})
-        return inner._chain([reduced(tail.base + cut) for cut in cuts], body, facts)
+        return inner._chain([reduced(tail.base + cut) for cut in cuts], (statement,), facts)
+
+    def _parts(self, tail: _TileGuard, offsets: list[int]) -> list[int]:
+        """A cut for each number of vectors; and of rows, unless a tail is little of the work."""
+        if len(tail.tile) > 1 or (loop := tail.tile[0]).loop.is_reduction:
+            return []
+        if loop.kind is LoopKind.VECTORIZED:
+            return offsets[:: -(self.vector_bytes // loop.item)][:0:-1]
+        return (
+            offsets[1:-1]
+            if tail.base.bounds()[1] < _MANY_TILES * len(offsets) <= _MANY_TILES * _MAX_ROWS
+            else []
+        )
 
     def _chain(self, cuts: list[Index], body: Block, facts: Facts) -> Block:
-        """The first cut is the test for a whole tile."""
-        tests = facts.undecided(cuts[:1])
-        if tests == ():
-            return self._versioned(body, facts)
+        if (tests := facts.undecided(cuts[:1])) == ():
+            return self.block(body, facts, {})
         rest = replace(self, is_tail=True)._chain(cuts[1:], rolled_up(body), facts.denying(tests or ()))
-        return guarded(tests, self._versioned(body, facts.assuming(tests)), rest) if tests else rest
+        return guarded(tests, self.block(body, facts.assuming(tests), {}), rest) if tests else rest
 
 
 class _TileGuard(NamedTuple):
