@@ -7,7 +7,7 @@ from typing import Any
 
 from ray_msched.errors import Error
 from ray_msched.target.gpu_kinds import capability
-from ray_msched.target.isa import INSTRUCTION_SETS, checked_extensions, instruction_set
+from ray_msched.target.isa import INSTRUCTION_SETS, extensions_of, instruction_set
 from ray_msched.target.spec import model_slug, parse_spec, thread_count
 
 FORMAT = 2  # adds extensions. A target that has none is still written as 1.
@@ -34,7 +34,7 @@ class Target:
         self._check_kind()
         object.__setattr__(self, "threads", thread_count(self.threads))
         object.__setattr__(self, "model", model_slug(self.model))
-        object.__setattr__(self, "extensions", checked_extensions(self.isa, self.extensions))
+        object.__setattr__(self, "extensions", extensions_of(self.isa, self.extensions))
         if not all(type(size) is int and size > 0 for size in (self.l1_bytes, self.l2_bytes, self.l3_bytes)):
             raise Error("A target's cache sizes must be positive whole numbers of bytes.")
 

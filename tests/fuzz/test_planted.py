@@ -7,10 +7,11 @@ import textwrap
 
 import pytest
 
-from ray_msched.codegen import facts, verify
+from ray_msched.codegen import verify
 from ray_msched.codegen.c.stores import _StorePrinter
 from ray_msched.codegen.nest import NestBuilder
 from ray_msched.codegen.passes import bounds, expand, tails
+from ray_msched.ir import extremes
 from tests.fuzz.campaign import BATCH, PROGRAMS_IN_CI, Case, Report, present_toolchains, run_batch
 
 FAULTS = {
@@ -21,7 +22,7 @@ FAULTS = {
     "idle lanes are folded": (_StorePrinter._folded_into, "self.lane.extent < self.width", "False"),
     "a vector of a fold is lost": (expand._merged_folds, "*rest)", ")"),
     "a loop stops early": (bounds._restricted, "-stride + 1", "-stride"),
-    "an edge is taken for the interior": (facts.least_over, "atom.extent - 1", "0"),
+    "an edge is taken for the interior": (extremes.least_over, "last if coefficient < 0", "last if False"),
     "a tail is dropped": (tails._Tails._versioned, "inner._versioned(rolled_up(body)", "inner._versioned(()"),
 }
 

@@ -255,8 +255,8 @@ def test_loading_refuses_what_it_cannot_run(plus_one, tmp_path):
         with pytest.raises(Error, match="damaged"):
             load_kernel(path)
     with zipfile.ZipFile(path, "w") as file:
-        file.writestr("kernel.json", json.dumps({"format": 2}))
-    with pytest.raises(Error, match="format 2"):
+        file.writestr("kernel.json", json.dumps({"format": 3}))
+    with pytest.raises(Error, match="format 3"):
         load_kernel(path)
     with pytest.raises(Error, match="on plan9"):
         Kernel(replace(plus_one.artifact, system="plan9"))
