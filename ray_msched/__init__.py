@@ -38,7 +38,7 @@ from ray_msched.operators import workload
 from ray_msched.operators.layers import attention, avg_pool, conv, layer_norm, max_pool, softmax
 
 if TYPE_CHECKING:
-    from ray_msched.pytorch.api import tune_model
+    from ray_msched.pytorch.api import compile_model, tune_model
     from ray_msched.pytorch.freshness import refresh_weights
     from ray_msched.runtime import Kernel, load_kernel
     from ray_msched.schedule import Schedule
@@ -64,6 +64,7 @@ __all__ = [
     "attention",
     "avg_pool",
     "build",
+    "compile_model",
     "compute",
     "conv",
     "cos",
@@ -113,6 +114,7 @@ _HOMES = {
     "tune": "tuning.api",
     "tune_many": "tuning.api",
     "tune_model": "pytorch.api",
+    "compile_model": "pytorch.api",
 }
 
 

@@ -51,9 +51,18 @@ def generate_bands(schedules: Sequence[Schedule], target: Target) -> Program:
         parallel=target.kind == "cpu" and any(lowered.is_parallel for lowered, _ in parts),
         index_errors=errors,
         launches=launches,
+        packed_only=tuple(
+            n for n in range(len(dag.inputs)) if not any(_is_read(lowered, n) for lowered, _ in parts)
+        ),
         sizes=dag.sizes,
         bands=tuple(bands) if dag.sizes else (),
         tile_edges=tuple(_tile_edges(schedules, each.name) for each in dag.sizes),
+    )
+
+
+def _is_read(lowered: Lowered, argument: int) -> bool:
+    return any(
+        lowered.arguments[argument] in nest.shared_buffers for nest in lowered.nests if not nest.is_constant
     )
 
 

@@ -51,6 +51,19 @@ class Band:
 
 
 @dataclass(frozen=True)
+class Model:
+    """Of a program whose last two inputs are blocks of bytes: a model's weights, and its state.
+
+    The state begins with a clock, which has a number for each label. At first it is a copy of the
+    weights' first `initial_bytes`, followed by zeros.
+    """
+
+    steps: tuple[tuple[str, int], ...]
+    """Each label, and how many steps have it."""
+    initial_bytes: int
+
+
+@dataclass(frozen=True)
 class Program:
     """C source with two entry points; everything else in it is static.
 
@@ -92,6 +105,9 @@ class Program:
     """For each size, the values at which some tile is just full."""
     size_values: tuple[int, ...] = ()
     """What `at` has fixed them at."""
+    packed_only: tuple[int, ...] = ()
+    """The inputs that `ms_run` does not read. A saved kernel does not keep this."""
+    model: Model | None = None
 
     def at(self, values: Mapping[str, int] | None) -> Program:
         """The same code, as a program of fixed shapes. With None, one that is only good for packing."""

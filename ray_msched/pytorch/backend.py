@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-import os
+import itertools
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
+from functools import partial
 from typing import Any
 
+import sympy
 import torch
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from ray_msched.database import Database
-from ray_msched.errors import Error, NotTuned
-from ray_msched.pytorch.calling import with_kernels
-from ray_msched.pytorch.capture import activation_shapes, compiled, weight_nodes
-from ray_msched.pytorch.partition import partition
-from ray_msched.pytorch.verdicts import Verdicts, read_verdicts
-from ray_msched.runtime import Kernel
-from ray_msched.target import Target, resolve_target
-from ray_msched.tuning.kernels import DEFAULT_DB, load
+from ray_msched.errors import Error
+from ray_msched.pytorch.calling import symbol_inputs, with_kernels
+from ray_msched.pytorch.capture import activation_shapes, compiled
+from ray_msched.pytorch.choosing import Choice, Library
+from ray_msched.pytorch.symbols import Ranges
+from ray_msched.target import resolve_target
+from ray_msched.tuning.kernels import DEFAULT_DB
 
 _OPTIONS = ("db", "threads")
+_GUESSES = 32
 
 
 def backend(
@@ -35,63 +34,64 @@ def backend(
     options = options or {}
     if unknown := options.keys() - set(_OPTIONS):
         raise Error(f"The ray_msched backend has no option {min(unknown)!r}. It takes {', '.join(_OPTIONS)}.")
-    library = _Library(options.get("db", DEFAULT_DB), resolve_target(None, options.get("threads")))
+    library = Library(options.get("db", DEFAULT_DB), resolve_target(None, options.get("threads")))
     advice = (
         "ray_msched has no kernels for gradients, so PyTorch runs this graph. Call it under torch.no_grad()."
     )
-    return compiled(module, inputs, library.rewrite, lambda: warnings.warn(advice, stacklevel=1))
+    return compiled(module, inputs, partial(_rewrite, library), lambda: warnings.warn(advice, stacklevel=1))
 
 
-class _Library:
-    def __init__(self, db: str | os.PathLike[str], target: Target) -> None:
-        self._db, self._target, self._verdicts = Path(db).expanduser().absolute(), target, Verdicts()
-        if self._db.exists():
-            with Database(self._db, readonly=True) as database:
-                self._verdicts = read_verdicts(database, target)
+def _rewrite(library: Library, module: GraphModule, weights: Collection[int]) -> Callable[..., Any]:
+    examples = (node.meta.get("val") for node in module.graph.find_nodes(op="placeholder"))
+    if any(isinstance(each, torch.SymInt) for each in examples):
+        return _Versions(library, module, weights)
+    # Any range at all has the weights laid out as sized kernels read them.
+    options: list[Ranges] = [{}, {sympy.Dummy(): (1, 1)}] if library.verdicts.ranges else [{}]
+    return _with_kernels(library, module, library.best_choice(module, weights, options))
 
-    def rewrite(self, module: GraphModule, weights: Collection[int]) -> Callable[..., Any]:
-        examples = (node.meta.get("val") for node in module.graph.find_nodes(op="placeholder"))
-        is_dynamic = any(isinstance(each, torch.SymInt) for each in examples)
-        return self._by_shape(module, weights) if is_dynamic else self._with_kernels(module, weights)
 
-    def _by_shape(self, module: GraphModule, weights: Collection[int]) -> Callable[..., Any]:
-        """After a second shape, torch.compile sends all to one dynamic graph. Tuned ones keep kernels."""
-        versions: dict[Any, Callable[..., Any]] = {}
+class _Versions:
+    """torch.compile sends all shapes to one graph, which has a version for each tuned shape or range."""
 
-        def run(*values: Any) -> Any:
-            if activation_shapes(values, weights) not in self._verdicts.shapes:
-                return module(*values)
+    def __init__(self, library: Library, module: GraphModule, weights: Collection[int]) -> None:
+        self._library, self._module, self._weights = library, module, weights
+        inputs = module.graph.find_nodes(op="placeholder")
+        self._places = {symbol: inputs.index(node) for symbol, node in symbol_inputs(module.graph).items()}
+        self._versions: dict[Any, Callable[..., Any]] = {}
+
+    def __call__(self, *values: Any) -> Any:
+        library, module, weights = self._library, self._module, self._weights
+        if library.verdicts.shapes and activation_shapes(values, weights) in library.verdicts.shapes:
             key = tuple((v.shape, v.stride()) if isinstance(v, torch.Tensor) else v for v in values)
-            if key not in versions:
-                versions[key] = self._with_kernels(_specialised(module, values), weights)
-            return versions[key](*values)
+            if key not in self._versions:
+                self._versions[key] = _rewrite(library, _specialised(module, values), weights)
+            return self._versions[key](*values)
+        candidates = tuple(
+            tuple(each for each in library.verdicts.ranges if each[0] <= values[place] <= each[1])
+            for place in self._places.values()
+        )
+        if candidates not in self._versions:
+            self._versions[candidates] = self._sized(candidates)
+        return self._versions[candidates](*values)
 
-        return run
+    def _sized(self, candidates: Sequence[Sequence[tuple[int, int]]]) -> Callable[..., Any]:
+        """`candidates` are the tuned ranges that hold each symbol's value."""
+        guesses = (each for each in itertools.product(*candidates) if any(low < high for low, high in each))
+        options = [dict(zip(self._places, each, strict=True)) for each in itertools.islice(guesses, _GUESSES)]
+        if not options:
+            return self._module
+        choice = self._library.best_choice(self._module, self._weights, options)
+        return _with_kernels(self._library, self._module, choice)
 
-    def _with_kernels(self, module: GraphModule, weights: Collection[int]) -> GraphModule:
-        subgraphs = partition(module.graph, weight_nodes(module, weights)).subgraphs
-        dags = {subgraph.dag.structural_hash: subgraph.dag for subgraph in subgraphs}
-        dags = {key: dag.with_tolerance(self._verdicts.tolerances.get(key)) for key, dag in dags.items()}
-        kernels: dict[str, Kernel] = {}
-        if self._db.exists():
-            with Database(self._db, readonly=True) as database:
-                tuned = [
-                    key for key, dag in dags.items() if database.top_k(dag.structural_hash, self._target, 1)
-                ]
-        else:
-            tuned = []
-        for key in tuned:
-            if not self._verdicts.reasons.get(key):
-                with suppress(NotTuned):
-                    kernels[key] = load(dags[key], self._db, target=self._target)
-        if subgraphs and not tuned:
-            warnings.warn(
-                f"{self._db} has no kernel for this graph's {len(dags)} subgraphs on {self._target}, so "
-                "PyTorch runs them all. Run ms.tune_model with these shapes and that database.",
-                stacklevel=1,
-            )
-        chosen = [(each, kernels[key]) for each in subgraphs if (key := each.dag.structural_hash) in kernels]
-        return with_kernels(module, chosen) if chosen else module
+
+def _with_kernels(library: Library, module: GraphModule, choice: Choice) -> GraphModule:
+    if choice.untuned and not choice.tuned:
+        warnings.warn(
+            f"{library.db} has no kernel for this graph's {choice.untuned} subgraphs on {library.target}, so "
+            "PyTorch runs them all. Run ms.tune_model with these shapes and that database.",
+            stacklevel=1,
+        )
+    return with_kernels(module, choice.chosen, choice.scope, library.link) if choice.chosen else module
 
 
 def _specialised(module: GraphModule, values: Sequence[Any]) -> GraphModule:

@@ -1,108 +1,125 @@
-"""A subgraph's kernel in the place of its nodes, with weights that are packed again when they change."""
+"""A graph with one call in the place of each stretch, whose weights are packed again when they change."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from math import prod
-from typing import Any
+import operator
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeAlias
 
+import numpy as np
+import sympy
 import torch
 from torch.fx import Graph, GraphModule, Node
 
 from ray_msched.operators.layers.view import Order
+from ray_msched.pytorch.fragments import behind, operand_array
 from ray_msched.pytorch.freshness import Fresh
+from ray_msched.pytorch.importer import Operand, Scope, example_of, name_of
+from ray_msched.pytorch.moves import is_view
 from ray_msched.pytorch.partition import Subgraph
+from ray_msched.pytorch.stretches import Stretch, needs_values, stretches_of
 from ray_msched.pytorch.strides import keep_traced_strides
-from ray_msched.runtime import Kernel
+from ray_msched.pytorch.symbols import Formula, evaluator, formula_of
+
+Run: TypeAlias = Callable[[list[torch.Tensor], list[torch.Tensor]], None]
+"""Takes a plan's inputs and outputs, which are dense."""
+Pack: TypeAlias = Callable[[Callable[[Operand], np.ndarray]], Run]
+"""Takes the source of a plan's weights."""
 
 _CPU = torch.device("cpu")
 
 
-def behind(outputs: Sequence[Node], inputs: Collection[Node] = ()) -> list[Node]:
-    """Those nodes and all that they follow from, as far back as `inputs`, in the graph's order."""
-    found, pending = set[Node](), list(outputs)
-    while pending:
-        if (node := pending.pop()) not in found and node not in inputs:
-            found.add(node)
-            pending += node.all_input_nodes
-    return sorted(found)
+class StretchCall:
+    """Takes the values of `arguments`: the symbols, the stretch's activations, and then its weights."""
 
-
-def extracted(outputs: Sequence[Node], inputs: Sequence[Node]) -> GraphModule:
-    """The part of a graph that leads from those inputs to those outputs, as a module that gives a tuple."""
-    graph = Graph()
-    copies = {node: graph.placeholder(node.name) for node in inputs}
-    for node in behind(outputs, set(inputs)):
-        copies[node] = graph.node_copy(node, copies.__getitem__)
-    graph.output(tuple(copies[node] for node in outputs))
-    return GraphModule(torch.nn.Module(), graph)
-
-
-class SubgraphCall:
-    """Takes the values of `arguments`: the subgraph's activations, then its constants' weights."""
-
-    def __init__(self, subgraph: Subgraph, kernel: Kernel) -> None:
-        self._passed = [each for each in subgraph.operands if not each.placeholder.constant]
-        fixed = {place: each for place, each in enumerate(subgraph.operands) if each.placeholder.constant}
-        constants = [node for operand in fixed.values() for node in operand.nodes]
-        activations = [node for each in self._passed for node in each.nodes]
+    def __init__(self, stretch: Stretch, symbols: Sequence[Node], pack: Pack) -> None:
+        self._operands, self._symbol_count = stretch.operands, len(symbols)
+        given = [*symbols, *(node for each in stretch.operands for node in each.nodes)]
+        constants = [node for m in stretch.plan.memories("weight") if m.operand for node in m.operand.nodes]
         weights = [node for node in behind(constants) if node.op == "placeholder"]
-        self.arguments, self._first_weight = [*activations, *weights], len(activations)
-        self._shape, self.strides = _as_torch_sees(subgraph.dag.outputs[0].shape, subgraph.order)
-        self._ready_strides = [
-            None if each.derive else _as_torch_sees(each.placeholder.shape, each.order)[1]
-            for each in self._passed
+        self.arguments, self._first_weight = [*given, *weights], len(given)
+        self._outputs = [
+            (evaluator(_shape(node), stretch.symbols), order, example_of(node).dtype)
+            for node, order in stretch.outputs.items()
         ]
-        derive = extracted(constants, weights)
 
-        def packed(values: Sequence[torch.Tensor]) -> Kernel:
-            derived = iter(derive(*values))
-            return kernel.with_constants(
-                {place: each.value(*(next(derived) for _ in each.nodes)) for place, each in fixed.items()}
-            )
+        def packed(values: Sequence[torch.Tensor]) -> Run:
+            return pack(lambda operand: operand_array(operand, dict(zip(weights, values, strict=True))))
 
-        self._kernel_for = Fresh(packed)
+        self._run_for = Fresh(packed)
 
-    def __call__(self, *values: torch.Tensor) -> torch.Tensor:
-        kernel = self._kernel_for(values[self._first_weight :])
-        # Kernels leave the interpreter's caches cold, so every call into torch here costs microseconds.
-        out = torch.empty_strided(self._shape, self.strides, dtype=torch.float32, device=_CPU)
-        inputs, given = [], iter(values)
-        for operand, strides in zip(self._passed, self._ready_strides, strict=True):
-            value = operand.value(*[next(given) for _ in operand.nodes]) if operand.derive else next(given)
-            if strides is not None and value.stride() != strides:
-                value = operand.value(value)
-            inputs.append(value.resolve_neg() if value.is_neg() else value)
-        kernel._call_on_trust(inputs, out)
-        return out
+    def __call__(self, *values: Any) -> list[torch.Tensor]:
+        run, sizes = self._run_for(values[self._first_weight :]), values[: self._symbol_count]
+        inputs, given = [torch.tensor(sizes, device=_CPU)] if sizes else [], iter(values[len(sizes) :])
+        inputs += [each.value(*[next(given) for _ in each.nodes]) for each in self._operands]
+        outputs = [
+            torch.empty_permuted(shape(*sizes), order, dtype=dtype, device=_CPU)
+            for shape, order, dtype in self._outputs
+        ]
+        run(inputs, outputs)
+        return outputs
 
 
-def _as_torch_sees(shape: Sequence[int], order: Order) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The shape and strides of a dense array that has torch's axes in that order."""
-    places = [order.index(axis) for axis in range(len(order))]
-    return tuple(shape[place] for place in places), tuple(prod(shape[place + 1 :]) for place in places)
+def _shape(node: Node) -> list[Formula]:
+    return list(map(formula_of, example_of(node).shape))
 
 
-def with_kernels(module: GraphModule, chosen: Collection[tuple[Subgraph, Kernel]]) -> GraphModule:
-    """Edits the module."""
-    graph = module.graph
-    calls = [(subgraph.nodes[-1], SubgraphCall(subgraph, kernel)) for subgraph, kernel in chosen]
-    replaced: dict[Node, Node] = {}
-    for last, call in sorted(calls, key=lambda pair: pair[0]):
-        with graph.inserting_after(last):
-            replaced[last] = graph.call_function(
-                _named(call), tuple(replaced.get(n, n) for n in call.arguments)
-            )
-        replaced[last].meta = last.meta
-        last.replace_all_uses_with(replaced[last])
+def _dense_strides(node: Node, order: Order) -> list[Formula]:
+    shape = _shape(node)
+    return [sympy.Mul(*(shape[a] for a in order[order.index(axis) + 1 :])) for axis in range(len(order))]
+
+
+def symbol_inputs(graph: Graph) -> dict[Formula, Node]:
+    given = (
+        node for node in graph.find_nodes(op="placeholder") if type(node.meta.get("val")) is torch.SymInt
+    )
+    return {symbol: node for node in given if (symbol := formula_of(node.meta["val"])).is_Symbol}
+
+
+def with_kernels(
+    module: GraphModule, chosen: Collection[Subgraph], scope: Scope, link: Callable[[Stretch], Pack]
+) -> GraphModule:
+    graph, symbols = Graph(), symbol_inputs(module.graph)
+    stretches = stretches_of(module.graph, chosen, scope, list(symbols))
+    ending = {each.subgraphs[-1].nodes[-1]: each for each in stretches}
+    members = {node for each in chosen for node in each.nodes}
+    copies: dict[Node, Node] = {}
+    strides: dict[Node, Sequence[Formula] | None] = {}
+
+    def numbers(formulas: Sequence[Formula]) -> Any:
+        if all(each.is_Integer for each in formulas):
+            return tuple(map(int, formulas))
+        return graph.call_function(evaluator(formulas, list(symbols)), tuple(map(copy_of, symbols.values())))
+
+    def copy_of(node: Node) -> Node:
+        """What depends on a stretch is copied only when it is needed, and so after the call."""
+        if node not in copies:
+            size = formula_of(node.meta["val"]) if name_of(node) == "sym_size" else None
+            if size is not None and size.free_symbols <= symbols.keys():
+                copies[node] = graph.call_function(operator.getitem, (numbers([size]), 0))
+            else:
+                copies[node] = graph.node_copy(node, copy_of)
+        return copies[node]
+
+    for node in module.graph.nodes:
+        if stretch := ending.get(node):
+            call = StretchCall(stretch, list(symbols.values()), link(stretch))
+            made = graph.call_function(_named(call), tuple(map(copy_of, call.arguments)))
+            strides[made] = None
+            for place, (result, order) in enumerate(stretch.outputs.items()):
+                copies[result] = graph.call_function(operator.getitem, (made, place))
+                copies[result].meta, strides[copies[result]] = result.meta, _dense_strides(result, order)
+        elif node not in members and not is_view(node) and needs_values(node):
+            copy_of(node)
+    rewritten = GraphModule(module, graph)
     graph.eliminate_dead_code()
-    keep_traced_strides(graph, {replaced[last]: call.strides for last, call in calls})
-    module.recompile()
-    return module
+    keep_traced_strides(graph, strides, symbols.keys(), numbers)
+    rewritten.recompile()
+    return rewritten
 
 
-def _named(call: SubgraphCall) -> Any:
-    def ray_msched_kernel(*values: torch.Tensor) -> torch.Tensor:
+def _named(call: StretchCall) -> Any:
+    def ray_msched_kernel(*values: Any) -> list[torch.Tensor]:
         return call(*values)
 
     return ray_msched_kernel

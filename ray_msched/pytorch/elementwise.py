@@ -1,20 +1,31 @@
-"""ATen's elementwise operators and reshapes, as expressions."""
+"""ATen's elementwise operators, and those that make a tensor from numbers, as expressions."""
 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch.fx import Node
 
 from ray_msched import ir
 from ray_msched.ir import Expr
+from ray_msched.ir.dtypes import HALF_FLOATS, dtype_name, is_float
+from ray_msched.ir.promotion import COMPARISONS, as_expr
 from ray_msched.operators.common import ACTIVATIONS
 from ray_msched.operators.layers.view import View
-from ray_msched.pytorch.importer import Importer, Unsupported, shape_of
+from ray_msched.pytorch.importer import Importer, dtype_of, is_number, order_of
+from ray_msched.pytorch.symbols import Unsupported
 
-RESHAPES = ("view", "_unsafe_view", "reshape", "squeeze", "unsqueeze")
+_BITS = ("logical", "bitwise")
+_MASK_ARGUMENTS = {"where": 0, "masked_fill": 1}
+# By operator: the number that fills the result, or its position among the arguments.
+_FILLS = {"zeros": 0.0, "ones": 1.0, "empty": 0.0, "zero": 0.0, "scalar_tensor": 0, "full": 1, "fill": 1}
+_FILLS |= {f"{name}_like": _FILLS[name] for name in ("zeros", "ones", "empty", "full")}
+_FILLS |= {"new_zeros": 0.0, "new_ones": 1.0, "new_empty": 0.0, "new_full": 2, "copy": 1}
+FACTORIES = (*_FILLS, "arange")
 
 
 def _gelu(x: Expr, approximate: str = "none") -> Expr:
@@ -33,9 +44,24 @@ def _scaled(x: Any, alpha: float) -> Any:
 
 
 def _divide(x: Any, y: Any, rounding_mode: str | None = None) -> Expr:
-    if rounding_mode:
-        raise Unsupported("a division that rounds")
-    return x / y
+    if rounding_mode == "trunc":
+        return _truncated(x / y) if is_float((x + y).dtype) else _sign(x) * _sign(y) * (abs(x) // abs(y))
+    return x // y if rounding_mode else x / y
+
+
+def _truncated(x: Expr) -> Expr:
+    return ir.where(x < 0, -ir.floor(-x), ir.floor(x))
+
+
+def _sign(x: Any) -> Any:
+    return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype) if isinstance(x, Expr) else (x > 0) - (x < 0)
+
+
+def _near_zero(x: Expr, series: Expr, elsewhere: Expr) -> Expr:
+    """Where the plain formula would cancel, four terms of the series are as good as float32."""
+    if x.dtype != "float32":
+        raise Unsupported(f"it is not imported for {x.dtype}")
+    return ir.where(ir.abs(x) < 0.03, series, elsewhere)
 
 
 def _power(x: Any, y: Any) -> Expr:
@@ -68,14 +94,33 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "hardswish": lambda x: x * _clamp(x + 3, 0, 6) / 6,
     "leaky_relu": lambda x, negative_slope=0.01: ir.where(x > 0, x, x * negative_slope),
     "clone": lambda x, memory_format=None: x,
+    **{name: getattr(operator, name) for name in COMPARISONS},
+    **{f"{kind}_{name}": getattr(operator, f"__{name}__") for kind in _BITS for name in ("and", "or", "xor")},
+    **{f"{kind}_not": operator.invert for kind in _BITS},
+    **dict.fromkeys(("_to_copy", "prims.convert_element_type.default"), lambda x, *_, **__: x),
+    "clamp_max": lambda x, max: _clamp(x, None, max),
+    "where": ir.where,
+    "masked_fill": lambda x, mask, value: ir.where(mask, value, x),
+    "floor": ir.floor,
+    "ceil": lambda x: -ir.floor(-x),
+    "round": lambda x: ir.round(x),
+    "trunc": _truncated,
+    "sign": _sign,
+    "remainder": operator.mod,
+    "floor_divide": operator.floordiv,
+    "isnan": lambda x: x != x,
+    "expm1": lambda x: _near_zero(x, x * (1 + x * (1 / 2 + x * (1 / 6 + x / 24))), ir.exp(x) - 1),
+    "log1p": lambda x: _near_zero(x, x * (1 - x * (1 / 2 - x * (1 / 3 - x / 4))), ir.log(1 + x)),
 }
 
 
 def elementwise(importer: Importer, node: Node, name: str) -> View:
     """The result is laid out as the first whole operand, and the subgraph's own come first."""
-    shape, inputs = shape_of(node), node.all_input_nodes
+    inputs = [each for each in node.all_input_nodes if not is_number(each)]
+    shapes = {each: importer.shape(each) for each in inputs}
+    shape, dtype = importer.shape(node), _working_type(node, name)
     whole = sorted(
-        (each for each in inputs if shape_of(each) == shape), key=lambda each: each not in importer.values
+        (each for each in inputs if shapes[each] == shape), key=lambda each: each not in importer.values
     )
     order = importer.layout(whole[0] if whole and not node.kwargs.get("memory_format") else node)
     laid = {
@@ -84,18 +129,48 @@ def elementwise(importer: Importer, node: Node, name: str) -> View:
     }
 
     def element(*i: Expr) -> Expr:
-        def at(argument: Any) -> Any:
-            return laid[argument][i] if isinstance(argument, Node) else argument
+        def at(argument: Any, position: int = -1) -> Any:
+            value = (
+                laid[argument][i]
+                if isinstance(argument, Node) and argument in laid
+                else importer.number(argument)
+            )
+            if name.startswith("logical"):
+                return value != 0
+            return (
+                value.astype(dtype)
+                if isinstance(value, Expr) and position != _MASK_ARGUMENTS.get(name)
+                else value
+            )
 
-        return FUNCTIONS[name](*map(at, node.args), **{key: at(value) for key, value in node.kwargs.items()})
+        named = {key: at(value) for key, value in node.kwargs.items()}
+        return FUNCTIONS[name](*(at(each, position) for position, each in enumerate(node.args)), **named)
 
     return importer.compute(shape, order, element, name)
 
 
-def reshaped(importer: Importer, node: Node, name: str) -> View:
-    (source,) = node.all_input_nodes
-    laid, shape = importer.read(source), shape_of(node)
-    if laid.order != tuple(range(len(laid.order))):
-        laid = importer.compute(laid.shape, tuple(range(len(laid.order))), lambda *i: laid[i], "in_order")
-    importer.tensors.append(ir.reshape(laid.tensor, shape))
-    return View(importer.tensors[-1], tuple(range(len(shape))))
+def _working_type(node: Node, name: str) -> str:
+    dtype = dtype_of(node)
+    if name in (*COMPARISONS, "isnan"):
+        examples: list[Any] = [each.meta["val"] if isinstance(each, Node) else each for each in node.args]
+        first, last = (0 if isinstance(each, torch.SymInt) else each for each in (examples[0], examples[-1]))
+        return dtype_name(torch.result_type(first, last))  # a number is rounded to a 16-bit float's type
+    return "float32" if dtype in HALF_FLOATS else dtype
+
+
+def made(importer: Importer, node: Node, name: str) -> View:
+    """A tensor that takes only its shape from any other, or that counts."""
+    shape, dtype = importer.shape(node), dtype_of(node)
+    if name == "arange":
+        start, _, step = map(
+            importer.number, (0, 0, 1) if len(node.args) == 1 else (node.args[0], 0, *node.args[2:], 1)[:3]
+        )
+        return importer.compute(shape, (0,), lambda i: (i * step + start).astype(dtype), name)
+    fill = node.args[place] if isinstance(place := _FILLS[name], int) else place
+    if isinstance(fill, Node) and not is_number(fill):
+        source = importer.stored(fill)
+        order = source.order if len(source.order) == len(shape) else order_of(node)
+        return importer.compute(shape, order, lambda *i: source[i].astype(dtype), name)
+    return importer.compute(
+        shape, order_of(node), lambda *_: as_expr(importer.number(fill)).astype(dtype), name
+    )

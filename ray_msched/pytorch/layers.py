@@ -1,4 +1,4 @@
-"""ATen's products, convolutions, pooling, norms, reductions and attention, as expressions.
+"""ATen's products, norms, reductions and attention, as expressions.
 
 Each function takes the importer and the node, and then the operator's own arguments.
 """
@@ -8,35 +8,47 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from numbers import Real
 from typing import Any
 
+import sympy
 import torch
 from torch.fx import Node
 
 from ray_msched import ir
-from ray_msched.ir import Axis, Expr, Tensor
-from ray_msched.ir.walk import reads
-from ray_msched.operators.layers import rows, windows
-from ray_msched.operators.layers.view import Order, View
-from ray_msched.pytorch.importer import Importer, Unsupported, channels_last, order_of, shape_of
+from ray_msched.ir import Axis, Expr
+from ray_msched.ir.dtypes import HALF_FLOATS, is_float
+from ray_msched.ir.expr import POSITIONS
+from ray_msched.operators.layers import rows
+from ray_msched.operators.layers.view import View
+from ray_msched.pytorch.importer import Importer, dtype_of, name_of, order_of, rank_of
+from ray_msched.pytorch.moves import is_view
+from ray_msched.pytorch.symbols import Unsupported
+from ray_msched.pytorch.weights import is_worth_panels, panels
 
 Sizes = Sequence[int]
+ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
+UPDATES = ("index_copy", "index_put", "slice_scatter", "select_scatter")
 
-
-def _adopted(importer: Importer, tensor: Tensor, order: Order) -> View:
-    """Tell the importer of a layer's result, and of the tensors that the layer made on the way."""
-    if tensor not in importer.tensors:
-        for read in reads(tensor.body) if tensor.body is not None else ():
-            _adopted(importer, read.tensor, order)
-        importer.tensors.append(tensor)
-    return View(tensor, order)
+_REDUCTIONS: dict[str, Callable[..., Expr]] = {
+    **dict.fromkeys(("sum", "mean", "var"), ir.sum),
+    **dict.fromkeys(("amax", "any"), ir.max),
+    **dict.fromkeys(("amin", "all"), ir.min),
+    "argmax": ir.argmax,
+    "argmin": ir.argmin,
+}
+_HIDDEN = -1e30  # a mask below this leaves a key no weight at all
+_TYPICALLY_FILLED = 256
 
 
 def product(importer: Importer, node: Node, left: Node, right: Node) -> View:
     """mm and bmm. A weight is stored with its outputs innermost, however the model keeps it."""
-    shape = shape_of(node)
-    plain = tuple(range(len(shape)))
-    a, b = importer.read(left), importer.read(right, plain if right in importer.constants else None)
+    plain = tuple(range(rank_of(node)))
+    a, shape = importer.read(left), importer.shape(node)
+    if is_worth_panels(importer, right):
+        b = importer.compute(importer.shape(right), plain, panels(importer, right), "weights")
+    else:
+        b = importer.read(right, plain if right in importer.constants else None)
     k = ir.reduce_axis(a.shape[-1], "k")
     return importer.compute(
         shape, plain, lambda *i: ir.sum(a[*i[:-1], k] * b[*i[:-2], k, i[-1]], k), "product"
@@ -52,145 +64,53 @@ def addmm(
     return importer.compute(total.shape, total.order, lambda *i: total[i] + offsets[i], "biased")
 
 
-def _each(sizes: Sizes, rank: int) -> Sizes:
-    return [sizes] * rank if isinstance(sizes, int) else list(sizes) * (rank // len(sizes))
-
-
-def _image(importer: Importer, image: Node, *numbers: Sizes) -> tuple[View, windows.Geometry]:
-    """The image with its channels last, and a window's kernel, stride, padding and dilation."""
-    order = channels_last(len(shape_of(image)))
-    geometry = windows.Geometry(*(_each(each, len(order) - 2) for each in numbers))
-    return importer.read(image, order).transposed(order), geometry
-
-
-def convolution(
-    importer: Importer,
-    node: Node,
-    image: Node,
-    weight: Node,
-    bias: Node | None,
-    stride: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
-    transposed: bool,
-    output_padding: Sizes,
-    groups: int,
-    norm: Node | None = None,
-) -> View:
-    """`norm` is a batch-norm on its result, which is folded into the weights."""
-    if transposed:
-        raise Unsupported("a transposed convolution")
-    shape, (outputs, _, *kernel) = shape_of(node), shape_of(weight)
-    x, geometry = _image(importer, image, kernel, stride, padding, dilation)
-    by_taps = (*range(2, len(shape)), 1, 0)
-    if norm is None:
-        filters, offsets = importer.read(weight, by_taps), importer.read(bias) if bias else None
-    else:
-        gain, shift, nodes = _folding(norm)
-        per_output = (-1, *[1] * (len(shape) - 1))
-        filters = importer.derived(
-            shape_of(weight), by_taps, lambda w, *s: w * gain(*s).view(per_output), weight, *nodes
-        )
-        moved = (lambda b, *s: b * gain(*s) + shift(*s)) if bias else shift
-        offsets = importer.derived((outputs,), (0,), moved, *([bias] if bias else []), *nodes)
-
-    taps_first = filters.transposed(by_taps)
-    result = windows.conv(x, taps_first, geometry, groups, "convolution", omits_ones=True)
-    total = _adopted(importer, result, channels_last(len(shape)))
-    if offsets is None:
-        return total
-    return importer.compute(shape, total.order, lambda *i: total[i] + offsets[i[1:2]], "biased")
-
-
-def _folding(norm: Node) -> tuple[Callable[..., torch.Tensor], Callable[..., torch.Tensor], list[Node]]:
-    """A batch-norm as `x * gain + shift`, each a function of the values of those nodes."""
-    _, *parameters, _, eps = norm.args
-    nodes = [each for each in parameters if isinstance(each, Node)]
-
-    def named(values: Sequence[torch.Tensor]) -> list[Any]:
-        given = iter(values)
-        return [
-            absent if each is None else next(given)
-            for each, absent in zip(parameters, (1, 0, 0, 1), strict=True)
-        ]
-
-    def gain(*values: torch.Tensor) -> torch.Tensor:
-        weight, _, _, variance = named(values)
-        return weight / torch.sqrt(variance + eps)
-
-    def shift(*values: torch.Tensor) -> torch.Tensor:
-        _, bias, mean, _ = named(values)
-        return bias - mean * gain(*values)
-
-    return gain, shift, nodes
-
-
-def batch_norm(importer: Importer, node: Node, image: Node, *_: Any) -> View:
-    x, (*functions, nodes) = importer.read(image), _folding(node)
-    if any(each in importer.values for each in nodes):
-        raise Unsupported("its statistics are computed beside it")
-    gain, shift = (importer.derived(x.shape[1:2], (0,), each, *nodes) for each in functions)
-    return importer.compute(x.shape, x.order, lambda *i: x[i] * gain[i[1:2]] + shift[i[1:2]], "batch_norm")
-
-
-def max_pool(
-    importer: Importer,
-    node: Node,
-    image: Node,
-    kernel_size: Sizes,
-    stride: Sizes = (),
-    padding: Sizes = (0,),
-    dilation: Sizes = (1,),
-    ceil_mode: bool = False,
-) -> View:
-    if ceil_mode or len(shape_of(image)) != 4:
-        raise Unsupported("pooling with ceil_mode, or without a batch")
-    x, geometry = _image(importer, image, kernel_size, stride or kernel_size, padding, dilation)
-    return _adopted(importer, windows.pool(x, geometry, ir.max, -math.inf, "pool"), channels_last(4))
-
-
-def average_pool(
-    importer: Importer,
-    node: Node,
-    image: Node,
-    kernel_size: Sizes,
-    stride: Sizes = (),
-    padding: Sizes = (0,),
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> View:
-    if ceil_mode or len(shape_of(image)) != 4 or (any(padding) and not count_include_pad):
-        raise Unsupported("pooling with ceil_mode, without a batch, or that leaves its padding out")
-    x, geometry = _image(importer, image, kernel_size, stride or kernel_size, padding, (1,))
-    count = divisor_override or math.prod(geometry.kernel)
-    result = windows.pool(x, geometry, lambda *terms: ir.sum(*terms) / count, 0, "pool")
-    return _adopted(importer, result, channels_last(4))
-
-
-def adaptive_average_pool(importer: Importer, node: Node, image: Node, output_size: Sizes) -> View:
-    pairs = list(zip(shape_of(image)[-2:], output_size, strict=True))
-    if any(size % count for size, count in pairs):
-        raise Unsupported("adaptive pooling with uneven windows")
-    return average_pool(importer, node, image, [size // count for size, count in pairs])
-
-
 def reduction(
-    kind: str, importer: Importer, node: Node, source: Node, dim: Sizes | None = None, keepdim: bool = False
+    kind: str,
+    importer: Importer,
+    node: Node,
+    source: Node,
+    dim: Sizes | int | None = None,
+    keepdim: bool = False,
+    dtype: Any = None,
+    correction: float | None = None,
 ) -> View:
     x = importer.read(source)
-    if not x.shape:
-        raise Unsupported("a reduction of a scalar")
-    dims = {each % len(x.shape) for each in dim or range(len(x.shape))}
-    total = x.reduced(dims, {"amax": ir.max, "amin": ir.min}.get(kind, ir.sum), x.__getitem__, kind)
+    if not x.shape or (kind in POSITIONS and dim is None and len(x.shape) > 1):
+        raise Unsupported("this form of it is not imported")
+    if kind in ("sum", "mean", "any", "all") and dtype_of(node) not in HALF_FLOATS:
+        x = importer.converted(x, "bool" if kind in ("any", "all") else dtype_of(node))
+    dims = {each % len(x.shape) for each in ([dim] if isinstance(dim, int) else dim or range(len(x.shape)))}
+    count, term = math.prod(x.shape[axis] for axis in dims), x.__getitem__
+    if kind == "var":
+        mean = x.reduced(dims, lambda *terms: ir.sum(*terms) / count, term, "mean")
+        term, count = lambda i: (x[i] - mean(i)) ** 2, count - (1 if correction is None else correction)
+    total = x.reduced(dims, _REDUCTIONS[kind], term, kind)
     kept = [axis for axis in range(len(x.shape)) if keepdim or axis not in dims]
 
     def element(*i: Axis) -> Expr:
         value = total(dict(zip(kept, i, strict=True)))
-        return value / math.prod(x.shape[axis] for axis in dims) if kind == "mean" else value
+        return (
+            value / (max(count, 0) if kind == "var" and isinstance(count, Real) else count)
+            if kind in ("mean", "var")
+            else value
+        )
 
-    result = x.compute(shape_of(node), element, "result", tuple(kept.index(a) for a in x.order if a in kept))
-    return _adopted(importer, result.tensor, result.order)
+    shape = [1 if axis in dims else x.shape[axis] for axis in kept]
+    result = x.compute(shape, element, "result", tuple(kept.index(a) for a in x.order if a in kept))
+    return importer.adopted(result.tensor, result.order)
+
+
+def cumulative_sum(importer: Importer, node: Node, source: Node, dim: int, dtype: Any = None) -> View:
+    """Floats are added in float64, as torch does."""
+    x = importer.read(source)
+    if not x.shape or dtype is not None:
+        raise Unsupported("this form of it is not imported")
+    along, wide = x.order.index(dim % len(x.shape)), "float64" if is_float(dtype_of(node)) else dtype_of(node)
+
+    def step(previous: Any, *i: Expr) -> Expr:
+        return previous[i[:along] + i[along + 1 :]] + x.tensor[i].astype(wide)
+
+    return importer.adopted(ir.scan(x.tensor.shape, step, axis=along, name="cumsum"), x.order)
 
 
 def layer_norm(
@@ -205,16 +125,16 @@ def layer_norm(
     x, axes = importer.read(source), range(-len(normalized_shape), 0)
     scale, offset = (importer.read(each) if each else None for each in (weight, bias))
     result = rows.layer_norm(x, scale, offset, axes, eps, "layer_norm", square=lambda value: value**2)
-    return _adopted(importer, result.tensor, result.order)
+    return importer.adopted(result.tensor, result.order)
 
 
 def softmax(
     is_safe: bool, importer: Importer, node: Node, source: Node, dim: int, _widens: Any = None
 ) -> View:
-    if not shape_of(source):
+    if not rank_of(source):
         raise Unsupported("a softmax of a scalar")
     result = rows.softmax(importer.read(source), [dim], "softmax", is_safe)
-    return _adopted(importer, result.tensor, result.order)
+    return importer.adopted(result.tensor, result.order)
 
 
 def attention(
@@ -228,27 +148,61 @@ def attention(
     attn_mask: Node | None = None,
     scale: float | None = None,
 ) -> View:
-    if dropout_p or shape_of(query)[:2] != shape_of(key)[:2]:
-        raise Unsupported("attention with dropout, or with grouped keys")
+    if dropout_p:
+        raise Unsupported("attention with dropout")
     q, k, v = (importer.read(each) for each in (query, key, value))
     mask = importer.read(attn_mask) if attn_mask else None
+    keys = k.shape[-2]
+    if (
+        attn_mask
+        and mask
+        and isinstance(keys, int)
+        and mask.shape[-1] == keys > 1
+        and _is_cached(importer, key)
+    ):
+        symbol = sympy.Symbol(f"filled_{attn_mask.name}", integer=True)
+        keys = importer.sizes.new(symbol, 1, keys, [min(keys, _TYPICALLY_FILLED)])
+        importer.masks[symbol] = attn_mask
+        # A kernel reads its sizes from shapes, so this one needs an argument, though nothing is read of it.
+        importer.derived((keys,), (0,), partial(torch.zeros, k.shape[-2], dtype=torch.bool), dtype="bool")
+    k, v = (_for_each_head(importer, each, q.shape[1], keys) for each in (k, v))
     result = rows.attention(q, k, v, mask, is_causal, scale, "attention", order_of(node))
-    return _adopted(importer, result.tensor, result.order)
+    return importer.adopted(result.tensor, result.order)
 
 
-BATCH_NORM = "_native_batch_norm_legit_no_training"
+def _for_each_head(importer: Importer, x: View, heads: int, keys: Any) -> View:
+    batch, own, length, width = x.shape
+    if (own, length) == (heads, keys):
+        return x
+    group = heads // own
+    return importer.compute(
+        (batch, heads, keys, width), x.order, lambda b, h, *i: x[b, h // group, *i], "heads"
+    )
+
+
+def _is_cached(importer: Importer, key: Node) -> bool:
+    """Whether it is a part of the model's state, as updated."""
+    while key.op == "call_function" and (is_view(key) or name_of(key) in UPDATES):
+        key = key.all_input_nodes[0]
+    return key in (importer.scope.state or ())
+
+
+def filled_length(mask: View) -> Expr:
+    """How many keys there are up to the last one that some query sees. One that sees none needs them all."""
+    *outer, keys = (ir.reduce_axis(extent) for extent in mask.shape)
+    is_seen = mask[*outer, keys] if mask.tensor.dtype == "bool" else ~(mask[*outer, keys] < _HIDDEN)
+    last = ir.max(ir.where(is_seen, keys.astype("int32") + 1, 0), keys)
+    return ir.max(ir.where(last == 0, keys.extent, last), outer).astype("int64")
+
+
 LAYERS: dict[str, Callable[..., View]] = {
     "mm": product,
     "bmm": product,
     "addmm": addmm,
-    "convolution": convolution,
-    BATCH_NORM: batch_norm,
-    "max_pool2d_with_indices": max_pool,
-    "avg_pool2d": average_pool,
-    "_adaptive_avg_pool2d": adaptive_average_pool,
-    **{kind: partial(reduction, kind) for kind in ("sum", "mean", "amax", "amin")},
+    **{kind: partial(reduction, kind) for kind in _REDUCTIONS},
+    "cumsum": cumulative_sum,
     "native_layer_norm": layer_norm,
     "_softmax": partial(softmax, False),
     "_safe_softmax": partial(softmax, True),
-    "_scaled_dot_product_flash_attention_for_cpu": attention,
+    ATTENTION: attention,
 }

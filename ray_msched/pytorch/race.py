@@ -11,9 +11,10 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from ray_msched.pytorch.calling import SubgraphCall, extracted
+from ray_msched.pytorch.fragments import extracted
 from ray_msched.pytorch.partition import Subgraph
 from ray_msched.runtime import Kernel
+from ray_msched.runtime.call.arguments import tensor_to_array
 from ray_msched.runtime.measure.timing import batch_of
 
 _TOLERANCE = 1e-4  # of the largest element of PyTorch's result
@@ -32,18 +33,21 @@ def in_pytorch(nodes: Sequence[Node], values: Values) -> Callable[[], Any]:
 
 def in_kernel(subgraph: Subgraph, kernel: Kernel, values: Values) -> tuple[Callable[[], Any], bool]:
     """The call, on activations laid out as it would have them among its own kind, and whether it is right."""
-    call, values = SubgraphCall(subgraph, kernel), dict(values)
-    # Both sides start from the same weights, which a model with state may have changed since it ran.
-    inputs = list(dict.fromkeys(call.arguments))
-    (expected,) = extracted(subgraph.nodes[-1:], inputs)(*(values[node] for node in inputs))
-    for operand in subgraph.operands:
-        if not (operand.placeholder.constant or operand.derive):
-            back = [operand.order.index(axis) for axis in range(len(operand.order))]
-            values[operand.nodes[0]] = operand.value(values[operand.nodes[0]]).permute(back)
-    ours = functools.partial(call, *(values[node] for node in call.arguments))
-    finite = expected.isfinite()
-    atol = _TOLERANCE * float(expected[finite].abs().max()) if finite.any() else 0.0
-    return ours, torch.allclose(ours(), expected, rtol=_TOLERANCE, atol=atol, equal_nan=True)
+    (expected,) = in_pytorch(subgraph.nodes, values)()  # afresh, since a model may have changed its state
+    operands = [each.value(*(values[node] for node in each.nodes)) for each in subgraph.operands]
+    constants = {n: operands[n] for n, each in enumerate(subgraph.operands) if each.placeholder.constant}
+    arrays = [tensor_to_array(each, "An input") for n, each in enumerate(operands) if n not in constants]
+    expected = expected.permute(subgraph.order)
+    out = torch.empty(expected.shape, dtype=expected.dtype)
+    ours = functools.partial(
+        kernel.with_constants(constants), *arrays, out=tensor_to_array(out, "The output")
+    )
+    ours()
+    if not expected.is_floating_point():
+        return ours, torch.equal(out, expected)
+    finite, tolerance = expected.isfinite(), max(_TOLERANCE, 2 * torch.finfo(expected.dtype).eps)
+    atol = tolerance * float(expected[finite].abs().max()) if finite.any() else 0.0
+    return ours, torch.allclose(out, expected, rtol=tolerance, atol=atol, equal_nan=True)
 
 
 def least_seconds(*calls: Callable[[], Any]) -> list[float]:

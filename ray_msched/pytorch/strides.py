@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
+from typing import Any
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import free_symbols
+
+from ray_msched.pytorch.symbols import Formula, formula_of
 
 _ATEN = torch.ops.aten
 # Beside the pointwise operators, these give the same values for any strides, in new memory.
@@ -22,8 +26,13 @@ _INDIFFERENT = (
 )
 
 
-def keep_traced_strides(graph: Graph, kernels: Mapping[Node, Sequence[int]]) -> None:
-    """`kernels` take any strides, and give those that they map to.
+def keep_traced_strides(
+    graph: Graph,
+    kernels: Mapping[Node, Sequence[Formula] | None],
+    symbols: Set[Formula],
+    numbers: Callable[[Sequence[Formula]], Any],
+) -> None:
+    """`kernels` take any strides, and give those that they map to. `numbers` evaluates formulas of `symbols`.
 
     A value is restored once for all its readers, so views of it share memory as they do in eager.
     """
@@ -32,22 +41,22 @@ def keep_traced_strides(graph: Graph, kernels: Mapping[Node, Sequence[int]]) -> 
     for node in list(graph.nodes):
         strays = [each for each in node.all_input_nodes if each in astray]
         if node in kernels:
-            if tuple(kernels[node]) != _example(node).stride():
+            if kernels[node] is not None and kernels[node] != _strides(node):
                 astray.add(node)
-        elif strays and _is_indifferent(node):
+        elif strays and _is_indifferent(node) and set(free_symbols(node.meta.get("val"))) <= symbols:
             astray.add(node)
         else:
             for stray in strays:
                 if stray not in restored:
                     with graph.inserting_before(node):
                         restored[stray] = graph.call_function(
-                            _with_strides, (stray, _example(stray).stride())
+                            _with_strides, (stray, numbers(_strides(stray)))
                         )
                 node.replace_input_with(stray, restored[stray])
 
 
-def _example(node: Node) -> torch.Tensor:
-    return node.meta["val"]
+def _strides(node: Node) -> list[Formula]:
+    return list(map(formula_of, node.meta["val"].stride()))
 
 
 def _is_indifferent(node: Node) -> bool:
@@ -55,8 +64,7 @@ def _is_indifferent(node: Node) -> bool:
         return True
     if not isinstance(target := node.target, torch._ops.OpOverload) or target.namespace != "aten":
         return False
-    example = node.meta.get("val")
-    is_plain = isinstance(example, torch.Tensor) and all(type(step) is int for step in example.stride())
+    is_plain = isinstance(node.meta.get("val"), torch.Tensor)
     # Random numbers are dealt out in the order of memory.
     return is_plain and torch.Tag.pointwise in target.tags and not (target.is_view or node.is_impure())
 

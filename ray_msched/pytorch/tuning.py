@@ -2,136 +2,113 @@
 
 from __future__ import annotations
 
+import os
 import time
-import types
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Interpreter, Node
+from torch.export import ExportedProgram
+from torch.fx import Node
 
 from ray_msched.database import Database
 from ray_msched.errors import Error
+from ray_msched.ir.bands import bands_of, typical_flops
 from ray_msched.ir.dag import checked_tolerance
-from ray_msched.pytorch.capture import activation_shapes, compiled, weight_nodes
-from ray_msched.pytorch.partition import Subgraph, partition
+from ray_msched.pytorch.budget import ByShare, cold_subgraphs, divided, warn_if_short
+from ray_msched.pytorch.exported import exported, require_eval, traced
 from ray_msched.pytorch.race import Values, in_kernel, in_pytorch, least_seconds
 from ray_msched.pytorch.summary import ModelSummary, SubgraphSummary
-from ray_msched.pytorch.undo import Undo, copied
+from ray_msched.pytorch.survey import Survey, Use
 from ray_msched.pytorch.verdicts import Verdicts, write_verdicts
+from ray_msched.pytorch.weights import checked_weights
 from ray_msched.runtime import device_lock
 from ray_msched.runtime.measure.timing import batch_of
 from ray_msched.target import Target, probe_cpu
 from ray_msched.tuning.result import TuneResult
 from ray_msched.tuning.session import tune_all
 
-_RACE_SECONDS = 0.2  # kept back from the budget for each subgraph
-
-
-@dataclass
-class _Task:
-    """Equal subgraphs: the first of them, and what the example inputs gave its graph's nodes."""
-
-    subgraph: Subgraph
-    values: Values
-    count: int = 0
-
-
-class _Survey:
-    """A backend that runs each graph as it is, and notes its subgraphs."""
-
-    def __init__(self) -> None:
-        self.tasks: dict[str, _Task] = {}
-        self.left: dict[tuple[str, str], list[tuple[Node, Values]]] = defaultdict(list)
-        self.shapes: set[str] = set()
-        self._undo = Undo()
-
-    def run(self, model: Callable[..., Any], inputs: Any) -> None:
-        """Leaves the model and the inputs as they were."""
-        given = copied(inputs)
-
-        def call() -> Any:
-            return model(**given) if isinstance(given, Mapping) else model(*given)
-
-        # torch.compile remembers shapes by code object, and the user's own call should start afresh.
-        fresh = types.FunctionType(call.__code__.replace(), call.__globals__, closure=call.__closure__)
-        with self._undo:
-            self._undo.watch(model, inputs)
-            torch.compile(
-                fresh, backend=lambda graph, values: compiled(graph, values, self._noting), dynamic=False
-            )()
-
-    def _noting(self, module: GraphModule, weights: Collection[int]) -> Callable[..., Any]:
-        found = partition(module.graph, weight_nodes(module, weights))
-
-        def run(*values: Any) -> Any:
-            self._undo.watch(*values)
-            interpreter = Interpreter(module, garbage_collect_values=False)
-            results = interpreter.run(*values)
-            self.shapes.add(activation_shapes(values, weights))
-            for subgraph in found.subgraphs:
-                self.tasks.setdefault(
-                    subgraph.dag.structural_hash, _Task(subgraph, interpreter.env)
-                ).count += 1
-            for node, reason in found.left.items():
-                self.left[str(node.target), reason].append((node, interpreter.env))
-            return results
-
-        return run
+_RACE_SECONDS, _BAND_SECONDS = 0.2, 0.3  # kept back from the budget for each subgraph, and each further band
+_CALL_SECONDS = 2e-6  # what a kernel pays for its call from Python, and does not pay within a stretch
 
 
 def tune_model(
     started: float,
-    model: Callable[..., Any],
+    model: Any,
     inputs: Any,
     target: str | Target,
     tolerance: float | None,
+    dynamic_shapes: Any,
+    weights: str | None,
     options: dict[str, Any],
 ) -> ModelSummary:
-    if not callable(model):
-        raise Error(f"tune_model takes a torch.nn.Module or a function, not a {type(model).__name__}.")
+    is_exported = isinstance(model, ExportedProgram | str | os.PathLike)
+    if not (is_exported or callable(model)):
+        raise Error(
+            f"tune_model takes a torch.nn.Module, a function or a .pt2 file, not a {type(model).__name__}."
+        )
     if options["db"] is None:
         raise Error("tune_model needs a db, since that is where torch.compile finds the kernels.")
-    if isinstance(model, torch.nn.Module) and any(_acts_on_training(each) for each in model.modules()):
-        raise Error("This model is in training mode, in which it computes something else. Call model.eval().")
-    survey, tolerance = _Survey(), checked_tolerance(tolerance)
+    require_eval(model)
+    survey, tolerance, weights = Survey(), checked_tolerance(tolerance), checked_weights(weights)
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        survey.run(model, inputs if isinstance(inputs, tuple | list | Mapping) else (inputs,))
-        tasks, results = list(survey.tasks.values()), []
-        if tasks:
-            dags, counts = (
-                [task.subgraph.dag.with_tolerance(tolerance) for task in tasks],
-                [task.count for task in tasks],
-            )
-            results = tune_all(
-                started, dags, counts, [target], "gradient", options, _RACE_SECONDS * len(tasks), True
-            )
+        if is_exported or weights or dynamic_shapes is not None:
+            survey.run_exported(traced(exported(model, inputs, dynamic_shapes)), weights)
         else:
+            survey.run_compiled(model, inputs if isinstance(inputs, tuple | list | Mapping) else (inputs,))
+        if not survey.uses:
             warnings.warn("No part of this model could be imported. The summary says why.", stacklevel=3)
+        results = _tuned(started, survey, target, tolerance, options)
         with device_lock().exclusive():
-            rows = [_raced(task, result) for task, result in zip(tasks, results, strict=True)]
+            rows = [_raced(use, results[key], bool(weights)) for key, use in survey.uses.items()]
             others = [_unimported(*key, uses) for key, uses in survey.left.items()]
-    if results:
-        reasons = {
-            key: row.left_to_pytorch for key, row in zip(survey.tasks, rows, strict=True) if row.speedup
-        }
+    if results and not weights:  # the backend keeps weights as they are
+        reasons = {k: row.left_to_pytorch for k, row in zip(survey.uses, rows, strict=True) if row.speedup}
+        verdicts = Verdicts(reasons, survey.shapes, dict.fromkeys(survey.uses, tolerance), survey.ranges)
         with Database(options["db"]) as database:
-            write_verdicts(
-                database,
-                results[0].target,
-                Verdicts(reasons, survey.shapes, dict.fromkeys(survey.tasks, tolerance)),
-            )
+            write_verdicts(database, next(iter(results.values())).target, verdicts)
+    if options["seconds"]:
+        warn_if_short(list(results.values()), f"seconds={options['seconds']:g}")
     total = sum(row.count * row.torch_seconds for row in rows + others)
     shared = (replace(row, share=row.count * row.torch_seconds / (total or 1)) for row in rows + others)
     return ModelSummary(sorted(shared, key=lambda row: -row.share), time.monotonic() - started)
 
 
-def _acts_on_training(module: torch.nn.Module) -> bool:
-    kinds = torch.nn.modules.batchnorm._BatchNorm, torch.nn.modules.dropout._DropoutNd
-    return module.training and isinstance(module, kinds)
+def _tuned(
+    started: float, survey: Survey, target: str | Target, tolerance: float | None, options: dict[str, Any]
+) -> dict[str, TuneResult]:
+    """In one run for the subgraphs that are timed warm, and one for those that are timed cold."""
+    is_cpu = "cache" not in options and not str(target).startswith("cuda")
+    cold = cold_subgraphs(survey, probe_cpu()) if is_cpu else set()
+    by_cache = {
+        "cold": [k for k in survey.uses if k in cold],
+        "warm": [k for k in survey.uses if k not in cold],
+    }
+    keys = {mode: own for mode, own in by_cache.items() if own}
+    groups = [[survey.uses[key] for key in own] for own in keys.values()]
+    with device_lock().exclusive():
+        seconds = [sum(use.count * _seconds(use.subgraph.nodes, use.values) for use in own) for own in groups]
+    bands = sum(len(bands_of(use.subgraph.dag)) - 1 for use in survey.uses.values())
+    reserve = _RACE_SECONDS * len(survey.uses) + _BAND_SECONDS * bands
+    results: dict[str, TuneResult] = {}
+    shares = divided(groups, seconds)
+    for number, (mode, uses) in enumerate(zip(keys, groups, strict=True)):
+        own, later = {"cache": mode} | options, sum(shares[number + 1 :])
+        if len(groups) > 1 and isinstance(options.get("trials"), int):
+            own["trials"] = max(1, round(options["trials"] * shares[number]))
+        if later and isinstance(options["seconds"], int | float):
+            later *= max(0, options["seconds"] - reserve - (time.monotonic() - started))
+        dags, counts = [use.subgraph.dag.with_tolerance(tolerance) for use in uses], [u.count for u in uses]
+        found = tune_all(started, dags, counts, [target], ByShare(), own, reserve + later, True)
+        results |= zip(keys[mode], found, strict=True)
+    return results
+
+
+def _seconds(nodes: Sequence[Node], values: Values) -> float:
+    batch = batch_of(in_pytorch(nodes, values), ())
+    return min(batch(1) for _ in range(3))
 
 
 def _is_here(target: Target) -> bool:
@@ -139,11 +116,10 @@ def _is_here(target: Target) -> bool:
     return target.kind == "cpu" and (target.model, target.isa) == (probe_cpu().model, probe_cpu().isa)
 
 
-def _raced(task: _Task, result: TuneResult) -> SubgraphSummary:
+def _raced(task: Use, result: TuneResult, is_rounded: bool) -> SubgraphSummary:
     subgraph, theirs = task.subgraph, in_pytorch(task.subgraph.nodes, task.values)
-    row = SubgraphSummary(
-        subgraph.dag.name, task.count, 0, 0, None, None, subgraph.dag.flop_count, result.trials, None
-    )
+    flops = round(typical_flops(subgraph.dag))
+    row = SubgraphSummary(subgraph.dag.name, task.count, 0, 0, None, None, flops, result.trials, None)
     if result.error or not _is_here(result.target):
         return replace(
             row,
@@ -152,8 +128,8 @@ def _raced(task: _Task, result: TuneResult) -> SubgraphSummary:
         )
     ours, is_right = in_kernel(subgraph, result.kernel(), task.values)
     torch_seconds, seconds = least_seconds(theirs, ours)
-    reason = "measured slower" if seconds > torch_seconds else None
-    reason = reason if is_right else "its result differs from PyTorch's on the example inputs"
+    reason = "measured slower" if seconds - _CALL_SECONDS > torch_seconds else None
+    reason = reason if is_right or is_rounded else "its result differs from PyTorch's on the example inputs"
     return replace(
         row,
         torch_seconds=torch_seconds,
@@ -164,8 +140,7 @@ def _raced(task: _Task, result: TuneResult) -> SubgraphSummary:
 
 
 def _unimported(name: str, reason: str, uses: list[tuple[Node, Values]]) -> SubgraphSummary:
-    batches = [batch_of(in_pytorch([node], values), ()) for node, values in uses if not node.is_impure()]
-    seconds = sum(min(batch(1) for _ in range(3)) for batch in batches)
+    seconds = sum(_seconds([node], values) for node, values in uses if not node.is_impure())
     return SubgraphSummary(
         name, len(uses), 0, seconds / len(uses), None, None, None, 0, f"unsupported: {reason}"
     )

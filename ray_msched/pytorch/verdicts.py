@@ -19,6 +19,8 @@ class Verdicts:
     """Those of the inputs that were tuned for."""
     tolerances: dict[str, float | None] = field(default_factory=dict)
     """By the same hash, which is that of no tolerance."""
+    ranges: set[tuple[int, int]] = field(default_factory=set)
+    """Those of the inputs' extents, fixed ones too, in models that were tuned with dynamic shapes."""
 
 
 def write_verdicts(database: Database, target: Target, verdicts: Verdicts) -> None:
@@ -27,6 +29,7 @@ def write_verdicts(database: Database, target: Target, verdicts: Verdicts) -> No
         "reasons": verdicts.reasons,
         "shapes": sorted(verdicts.shapes),
         "tolerances": verdicts.tolerances,
+        "ranges": sorted(verdicts.ranges),
     }
     database.end_run(database.begin_run({_KEY: target.key}), summary)
 
@@ -39,4 +42,5 @@ def read_verdicts(database: Database, target: Target) -> Verdicts:
             verdicts.reasons |= run.summary["reasons"]
             verdicts.tolerances |= run.summary.get("tolerances", dict.fromkeys(run.summary["reasons"]))
             verdicts.shapes.update(run.summary["shapes"])
+            verdicts.ranges.update(map(tuple, run.summary.get("ranges", ())))
     return verdicts

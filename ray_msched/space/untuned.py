@@ -25,20 +25,22 @@ def default_schedule(dag: ComputeDAG, target: Target, pretrained: bool = True) -
     return best_of_each_variant(TuneContext(dag, target), pretrained)[0]
 
 
-def best_of_each_variant(context: TuneContext, pretrained: bool = True) -> list[Schedule]:
-    """The most promising first."""
+def best_of_each_variant(context: TuneContext, pretrained: bool = True, effort: float = 1) -> list[Schedule]:
+    """The most promising first. `effort` scales the number of candidates."""
     spaces = defaultdict(list)
     for space in context.design_spaces():
         spaces[space.variant].append(space)
     found = [
-        _best(context, own, _model(pretrained=pretrained), _STEPS_REPLAYED // min(len(spaces), 2))
+        _best(context, own, _model(pretrained=pretrained), _STEPS_REPLAYED // min(len(spaces), 2), effort)
         for own in spaces.values()
     ]
     return [sch for _, sch in sorted(found, key=lambda pair: -pair[0])]
 
 
-def _best(context: TuneContext, spaces: list[Trace], model: MlpModel, steps: int) -> tuple[float, Schedule]:
-    candidates = min(300, steps // max(1, len(spaces[0].instructions)))
+def _best(
+    context: TuneContext, spaces: list[Trace], model: MlpModel, steps: int, effort: float
+) -> tuple[float, Schedule]:
+    candidates = int(effort * min(300, steps // max(1, len(spaces[0].instructions))))
     best, best_score = Schedule(context.dag), -math.inf
 
     def consider(attempts: Iterable[Schedule | None]) -> None:

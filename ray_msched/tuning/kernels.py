@@ -132,14 +132,14 @@ def best_choice(
     dag: ComputeDAG, db: str | os.PathLike[str], target: str | Target | None, threads: int | None, cache: str
 ) -> Choice:
     """A band that has no record is left to the next wider one."""
-    choices = [_best_of_band(dag, db, target, threads, cache)]
+    choices = [best_of_band(dag, db, target, threads, cache)]
     for band in bands_of(dag)[1:]:
         with suppress(NotTuned):
-            choices.append(_best_of_band(band, db, choices[0].program.target, None, cache))
+            choices.append(best_of_band(band, db, choices[0].program.target, None, cache))
     return joined(choices)
 
 
-def _best_of_band(
+def best_of_band(
     dag: ComputeDAG, db: str | os.PathLike[str], target: str | Target | None, threads: int | None, cache: str
 ) -> Choice:
     here = resolve_target(target, threads)

@@ -12,6 +12,11 @@ import ray_msched as ms
 from ray_msched.pytorch import calling, tuning
 
 
+class Sorted(nn.Module):
+    def forward(self, x):
+        return x.sort().values
+
+
 def small_model():
     torch.manual_seed(0)
     block = [nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU()]
@@ -19,7 +24,7 @@ def small_model():
         *block,
         nn.Conv2d(8, 8, 3, padding=1),
         nn.ReLU(),
-        nn.ReflectionPad2d(1),
+        Sorted(),
         nn.Flatten(),
         nn.Softmax(1),
     ).eval()
@@ -39,10 +44,10 @@ def tuned(tmp_path_factory):
 
 @pytest.fixture
 def calls(monkeypatch):
-    """How many of our kernels have run."""
+    """How many stretches of our kernels have run."""
     torch.compiler.reset()
-    made, call = [], calling.SubgraphCall.__call__
-    monkeypatch.setattr(calling.SubgraphCall, "__call__", lambda *given: made.append(1) or call(*given))
+    made, call = [], calling.StretchCall.__call__
+    monkeypatch.setattr(calling.StretchCall, "__call__", lambda *given: made.append(1) or call(*given))
     return made
 
 
@@ -65,13 +70,13 @@ def test_results_stay_right_as_weights_and_shapes_change(tuned, calls):
         return len(calls)
 
     with torch.no_grad():
-        assert kernels_used(X) == 2
+        assert kernels_used(X) == 1
         model[1].running_var.mul_(4)
         model[3].weight = nn.Parameter(torch.randn(8, 8, 3, 3) / 8)
-        assert kernels_used(X) == 2
+        assert kernels_used(X) == 1
         model[0].weight.data.mul_(-1)
         ms.refresh_weights()
-        assert [kernels_used(x) for x in (X, torch.randn(3, 8, 6, 6), X)] == [2, 0, 2]
+        assert [kernels_used(x) for x in (X, torch.randn(3, 8, 6, 6), X)] == [1, 0, 1]
 
 
 def test_an_input_may_lie_anywhere_in_memory(tuned, calls):

@@ -145,7 +145,7 @@ def test_two_instances_of_a_class_are_each_packed_once(backend):
     with torch.no_grad():
         for model in models * 3:
             assert_alike(fast(model, X), model(X))
-    assert (len(backend.partitions), backend.packings) == (1, 2 * 2)
+    assert (len(backend.partitions), backend.packings) == (1, 2)
 
 
 def test_what_was_packed_goes_with_its_weights():

@@ -8,6 +8,7 @@ from typing import Any
 
 from ray_msched import ir
 from ray_msched.ir import Axis, Expr, Tensor
+from ray_msched.ir.sizes import Extent
 
 # A view's axes in the order of memory, outermost first.
 Order = tuple[int, ...]
@@ -27,7 +28,7 @@ class View:
         return View(tensor, tuple(range(tensor.ndim)), broadcasts)
 
     @staticmethod
-    def made(shape: Sequence[int], element: Callable[..., Any], name: str, order: Order) -> View:
+    def made(shape: Sequence[Extent], element: Callable[..., Any], name: str, order: Order) -> View:
         """`shape` and `element` are in the view's axes."""
         places = [order.index(axis) for axis in range(len(order))]
         tensor = ir.compute(
@@ -36,7 +37,7 @@ class View:
         return View(tensor, order)
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[Any, ...]:
         return tuple(self.tensor.shape[self.order.index(axis)] for axis in range(len(self.order)))
 
     def __getitem__(self, position: Position) -> Expr:
@@ -52,7 +53,7 @@ class View:
 
     def compute(
         self,
-        shape: Sequence[int],
+        shape: Sequence[Extent],
         element: Callable[..., Any],
         name: str,
         order: Order | None = None,

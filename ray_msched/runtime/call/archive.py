@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import mmap
 import os
+import struct
 import uuid
 import zipfile
 import zlib
@@ -13,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ray_msched.codegen.program import Argument, Band, Launch, Program
+from ray_msched.codegen.program import ALIGNMENT, Argument, Band, Launch, Model, Program
 from ray_msched.errors import Error
 from ray_msched.ir.dtypes import numpy_dtype
 from ray_msched.ir.sizes import decode_extent, encode_extent, size, sizes_in
@@ -21,15 +23,18 @@ from ray_msched.runtime.toolchain.build import Artifact
 from ray_msched.target import Target
 
 # A saved kernel carries its compiled caller.c, so Slot there may not change, and Plan only grow at its end.
-FORMAT = 2  # adds sizes. A kernel without them is still written as 1.
+_PADDING_FIELD = 0xD935  # the one that Android aligns its archives with
+FORMAT = 2  # adds sizes and models. A kernel without them is still written as 1.
 
 
 def write(
     path: str | os.PathLike[str], artifact: Artifact, constants: Mapping[int, np.ndarray], measured: bool
 ) -> None:
     program = artifact.program
+    if program.model:  # whose state starts afresh when it is loaded
+        constants = {min(constants): constants[min(constants)]}
     description = {
-        "format": FORMAT if program.sizes else 1,
+        "format": FORMAT if program.sizes or program.model else 1,
         "system": artifact.system,
         "openmp": artifact.openmp,
         "measured": measured,
@@ -45,7 +50,7 @@ def write(
             file.writestr("kernel.so", artifact.library)
             file.writestr("caller.so", artifact.caller)
             for position, array in constants.items():
-                file.writestr(f"constant{position}.bin", array.tobytes())
+                _write_aligned(file, f"constant{position}.bin", array)
         partial.replace(path)
     except OSError as error:
         if partial.exists():
@@ -67,7 +72,10 @@ def read(path: str | os.PathLike[str]) -> tuple[Artifact, dict[int, np.ndarray],
             constants = {}
             for position in description["constants"]:
                 argument = program.inputs[position]
-                flat = np.frombuffer(file.read(f"constant{position}.bin"), numpy_dtype(argument.dtype))
+                name = f"constant{position}.bin"
+                flat = np.frombuffer(
+                    _mapped(file, name) if program.model else file.read(name), numpy_dtype(argument.dtype)
+                )
                 constants[position] = flat.reshape(argument.shape)
             artifact = Artifact(program, *libraries, description["openmp"], description["system"])
             return artifact, constants, description.get("measured", False)
@@ -75,6 +83,25 @@ def read(path: str | os.PathLike[str]) -> tuple[Artifact, dict[int, np.ndarray],
         raise Error(f"Cannot read the kernel {path}: {error.strerror}. Check the path.") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, RuntimeError, TypeError, ValueError):
         raise Error(f"{path} is damaged or is not a saved kernel. Write it again with kernel.save.") from None
+
+
+def _write_aligned(file: zipfile.ZipFile, name: str, array: np.ndarray) -> None:
+    """An extra field pads the entry's header, so that the data can be used where the file is mapped."""
+    entry = zipfile.ZipInfo(name)
+    entry.CRC = entry.compress_size = 0
+    padding = -(file.start_dir + len(entry.FileHeader(zip64=True)) + 4) % ALIGNMENT
+    entry.extra = struct.pack("<HH", _PADDING_FIELD, padding) + bytes(padding)
+    with file.open(entry, "w", force_zip64=True) as opened:
+        opened.write(array.reshape(-1).view(np.uint8).data)
+
+
+def _mapped(file: zipfile.ZipFile, name: str) -> memoryview | bytes:
+    entry = file.getinfo(name)
+    assert file.fp is not None
+    whole = memoryview(mmap.mmap(file.fp.fileno(), 0, prot=mmap.PROT_READ))
+    start = entry.header_offset + 30 + sum(struct.unpack_from("<HH", whole, entry.header_offset + 26))
+    is_as_written = entry.compress_type == zipfile.ZIP_STORED and not start % ALIGNMENT
+    return whole[start:][: entry.file_size] if is_as_written else file.read(name)
 
 
 def _fields(program: Program) -> dict[str, Any]:
@@ -91,6 +118,7 @@ def _fields(program: Program) -> dict[str, Any]:
         "sizes": [[each.name, each.low, each.high, each.typical] for each in program.sizes],
         "bands": [vars(each) for each in program.bands],
         "tile_edges": program.tile_edges,
+        "model": program.model and vars(program.model),
     }
     return fields | {name: value for name, value in optional.items() if value}
 
@@ -114,4 +142,6 @@ def _program(fields: dict[str, Any], source: str) -> Program:
         ),
         "tile_edges": tuple(map(tuple, fields.get("tile_edges", ()))),
     }
+    if model := fields.get("model"):
+        rebuilt["model"] = Model(tuple(map(tuple, model["steps"])), model["initial_bytes"])
     return Program(source, **fields | rebuilt)

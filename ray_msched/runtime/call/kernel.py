@@ -6,6 +6,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,11 +14,12 @@ import numpy as np
 from ray_msched.codegen.program import Argument
 from ray_msched.errors import Error
 from ray_msched.ir.dtypes import numpy_dtype
-from ray_msched.runtime.call import archive
+from ray_msched.runtime.call import archive, model
 from ray_msched.runtime.call.arguments import array_to_tensor, as_input, as_output, is_tensor
 from ray_msched.runtime.call.caller import REFUSED, Caller
 from ray_msched.runtime.call.memory import aligned_copy, aligned_empty, size_in_bytes
 from ray_msched.runtime.toolchain.build import Artifact
+from ray_msched.runtime.toolchain.export import export_program
 from ray_msched.target import Target
 
 if TYPE_CHECKING:
@@ -131,6 +133,32 @@ class Kernel:
 
         return register(name, (self, *others), fallback)
 
+    def reset(self) -> None:
+        """Put a model's state back as it was when it was compiled."""
+        program = self.artifact.program
+        if program.model:
+            weights, state = (self._constants[len(program.inputs) - back] for back in (2, 1))
+            state[: program.model.initial_bytes] = weights[: program.model.initial_bytes]
+            state[program.model.initial_bytes :] = 0
+
+    def copy(self) -> Kernel:
+        """A kernel that shares this one's weights, and goes on from a copy of its state."""
+        program = self.artifact.program
+        if not program.model:
+            return self
+        state = {len(program.inputs) - 1: aligned_copy(self._constants[len(program.inputs) - 1])}
+        return Kernel(self.artifact, _constants=self._constants | state)
+
+    def profile(self, *inputs: Any, repeats: int = 10) -> model.Profile:
+        """The time of each of a model's subgraphs in its place, as a median. The state stays as it is."""
+        return model.profile(self, inputs, repeats)
+
+    def export(self, directory: str | os.PathLike[str], name: str = "kernel") -> list[Path]:
+        """Write source that needs only a compiler. A model also gets a file of its weights, and a `main`."""
+        program = self.artifact.program
+        weights = self._constants[len(program.inputs) - 2].data if program.model else None
+        return export_program(program, directory, name, weights)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file that `load_kernel` runs with no compiler, DAG or database."""
         archive.write(path, self.artifact, self._constants, self.measured)
@@ -200,12 +228,13 @@ class Kernel:
             return REFUSED
         return self._caller.on_addresses(tuple(passed[: len(inputs)]), tuple(passed[len(inputs) :]))
 
-    def _call_on_trust(self, inputs: list[Any], out: Any) -> None:
-        """For compiled models, which know that the tensors are dense and fit, and that `out` is new."""
-        status = self._caller.on_addresses(tuple([each.data_ptr() for each in inputs]), out.data_ptr())
+    def _call_on_trust(self, inputs: list[Any], outputs: list[Any]) -> None:
+        """For compiled models, which know that the tensors are dense and fit, and the outputs new."""
+        results = tuple([each.data_ptr() for each in outputs])
+        status = self._caller.on_addresses(tuple([each.data_ptr() for each in inputs]), results)
         if status == REFUSED:  # an input is misaligned
             copies = [each.clone() for each in inputs]
-            status = self._caller.on_addresses(tuple([each.data_ptr() for each in copies]), out.data_ptr())
+            status = self._caller.on_addresses(tuple([each.data_ptr() for each in copies]), results)
         if status:
             self.artifact.program.raise_for(status)
 
@@ -250,6 +279,8 @@ class Kernel:
 def load_kernel(path: str | os.PathLike[str]) -> Kernel:
     """The kernel that `Kernel.save` wrote. The file holds machine code: load only what you trust."""
     artifact, constants, measured = archive.read(path)
+    if artifact.program.model:
+        return model.with_weights(artifact, *constants.values())
     aligned = {position: aligned_copy(array) for position, array in constants.items()}
     return Kernel(artifact, measured=measured, _constants=aligned)
 

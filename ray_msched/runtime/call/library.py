@@ -35,6 +35,7 @@ class Library:
         require_runnable(artifact)
         self.caller = load_caller(artifact.caller)
         loaded = _load(artifact.library, ctypes.CDLL)
+        self.address_of = functools.partial(_address, loaded)
         self.pack, self.run = _address(loaded, "ms_pack"), _address(loaded, "ms_run")
         if not (self.pack and self.run):
             raise NotAKernel("This library lacks ms_pack or ms_run, so it is not a kernel. Build it again.")

@@ -12,24 +12,37 @@ from ray_msched.errors import Error
 from ray_msched.runtime.toolchain.compiler import kernel_flags
 from ray_msched.runtime.toolchain.cuda_export import cuda_files
 from ray_msched.runtime.toolchain.interface import Interface
+from ray_msched.runtime.toolchain.model_export import main_source, model_notes
 
 _SYSTEM_HEADERS = {"features", "float", "limits", "math", "omp", "stddef", "stdint", "stdlib", "string"}
 _SYSTEM_HEADERS |= {"cuda", "cuda_runtime", "cuda_runtime_api"}
 
 
-def export_program(program: Program, directory: str | os.PathLike[str], name: str) -> list[Path]:
-    """Write NAME.c or NAME.cu, and NAME.h. They define NAME_run, NAME_error and, for constants, NAME_pack."""
+def export_program(
+    program: Program, directory: str | os.PathLike[str], name: str, weights: memoryview | None = None
+) -> list[Path]:
+    """Write NAME.c or NAME.cu, and NAME.h. They define NAME_run, NAME_error and, for constants, NAME_pack.
+
+    A model also has NAME.weights and NAME_main.c.
+    """
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,99}", name):
         raise Error(f"{name!r} cannot name a C function. Use a letter, then letters, digits or underscores.")
     if name.lower() in _SYSTEM_HEADERS or name.lower().split("_")[0] == "ms":
         raise Error(f"The name {name!r} is taken by C or by the generated source. Try 'my_{name}'.")
     folder = Path(directory).expanduser()
     texts = cuda_files(program, name) if program.target.kind == "cuda" else _c_files(program, name)
-    files = {folder / f"{name}{suffix}": text for suffix, text in texts.items()}
+    files: dict[Path, bytes | memoryview] = {
+        folder / f"{name}{suffix}": text.encode() for suffix, text in texts.items()
+    }
+    if weights is not None:
+        files |= {
+            folder / f"{name}_main.c": main_source(program, name).encode(),
+            folder / f"{name}.weights": weights,
+        }
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for path, text in files.items():
-            path.write_text(text, "utf-8")
+        for path, contents in files.items():
+            path.write_bytes(contents)
     except OSError as error:
         raise Error(f"Cannot write to {folder}: {error.strerror}. Choose a writable folder.") from None
     return list(files)
@@ -57,7 +70,8 @@ def _c_files(program: Program, name: str) -> dict[str, str]:
         ),
         ".h": interface.header(
             building=f" * Compile: cc {flags} -c {name}.c\n * Link:    {link}",
-            notes=f" * `threads` runs from 1 to {macro}_THREADS, and any other value means {macro}_THREADS.",
+            notes=f" * `threads` runs from 1 to {macro}_THREADS, and any other value means {macro}_THREADS."
+            + (model_notes(program, name) if program.model else ""),
             include="",
             definitions=f"#define {macro}_THREADS {limit}\n",
             statuses="an index taken from data was out of range",

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from ray_msched.codegen.c.names import Names
 from ray_msched.codegen.program import ALIGNMENT, Argument, Program
-from ray_msched.ir.sizes import decode_extent, encode_extent, size
+from ray_msched.ir.sizes import index_of
 
 # The 16-bit floats have no portable C type, so they are passed as their bits.
 _C_TYPES = {"bool": "uint8_t", "float16": "uint16_t", "bfloat16": "uint16_t"}
@@ -16,10 +17,19 @@ class Interface:
     def __init__(self, program: Program, name: str, last: str) -> None:
         self.program, self.name, self._last = program, name, last
         self.arguments = {f"in{i}": argument for i, argument in enumerate(program.inputs)}
+        if program.model:
+            self.arguments = {
+                argument.name if argument.constant else key: argument
+                for key, argument in self.arguments.items()
+            }
         self.arguments |= {f"out{i}": argument for i, argument in enumerate(program.outputs)}
         self.sizes = {f"size{i}": size for i, size in enumerate(program.sizes)}
         # This depends on the computation and not on the schedule, so tuning again changes no signature.
-        self.constants = [parameter for parameter, argument in self.arguments.items() if argument.constant]
+        self.constants = [
+            parameter
+            for parameter, argument in self.arguments.items()
+            if argument.constant and not program.model
+        ]
 
     @property
     def run_signature(self) -> str:
@@ -44,12 +54,11 @@ class Interface:
     def _workspace_signature(self) -> str:
         return f"int64_t {self.name}_workspace_bytes({', '.join(self._size_parameters)})"
 
-    def _shape(self, argument: Argument) -> str:
+    def shape_in_c(self, argument: Argument) -> list[str]:
         """In terms of the parameters, since a size's label is not safe in a comment."""
-        renamed = [size(name, each.low, each.high) for name, each in self.sizes.items()]
-        return str(
-            [decode_extent(encode_extent(each, self.program.sizes), renamed) for each in argument.shape]
-        )
+        names = Names(())
+        names.sizes = {each.name: parameter for parameter, each in self.sizes.items()}
+        return [names.index(index_of(each)) for each in argument.shape]
 
     @property
     def pack_signature(self) -> str:
@@ -58,8 +67,8 @@ class Interface:
     def header(self, *, building: str, notes: str, include: str, definitions: str, statuses: str) -> str:
         program, name, macro = self.program, self.name, self.name.upper()
         table = "".join(
-            f" *   {parameter:<5} {argument.dtype}{self._shape(argument)}"
-            f"{', constant' if argument.constant else ''}  {_quoted(argument.name)}\n"
+            f" *   {parameter:<5} {argument.dtype}[{', '.join(self.shape_in_c(argument))}]"
+            f"{', constant' if parameter in self.constants else ''}  {_quoted(argument.name)}\n"
             for parameter, argument in self.arguments.items()
         )
         table += "".join(
@@ -141,7 +150,7 @@ const char *{name}_error(int status);
     def _parameter(self, name: str) -> str:
         argument: Argument = self.arguments[name]
         c_type = _C_TYPES.get(argument.dtype, f"{argument.dtype}_t")
-        return f"{'const ' if name.startswith('in') else ''}{c_type} *{name}"
+        return f"{'const ' if name.startswith(('in', 'weights')) else ''}{c_type} *{name}"
 
 
 def _rounded(size: int) -> int:
