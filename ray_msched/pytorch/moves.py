@@ -21,13 +21,13 @@ from ray_msched.pytorch.symbols import Unsupported, bounds_of, formula_of
 from ray_msched.pytorch.weights import is_worth_panels, panels
 
 RESHAPES = ("view", "_unsafe_view", "reshape", "squeeze", "unsqueeze")
-_SPLITS = ("split", "split_with_sizes", "unbind")
+_SPLITS = ("split", "split_with_sizes", "unbind", "unsafe_split", "unsafe_split_with_sizes")
 
 
 def is_view(node: Node) -> bool:
     if node.target is operator.getitem:
         return name_of(node.all_input_nodes[0]) in _SPLITS
-    return bool(name_of(node) and node.target.is_view) or name_of(node) in RESHAPES  # type: ignore[union-attr]
+    return bool(name_of(node) and node.target.is_view) or name_of(node) in RESHAPES + _SPLITS  # type: ignore[union-attr]
 
 
 def source_of(view: Node) -> Node:

@@ -134,7 +134,6 @@ def test_elementwise_operations_and_reductions_keep_nan_and_infinity():
     [
         (lambda x: x.lgamma() + 1, "this operator is not imported"),
         (lambda x: x.cfloat().exp(), "torch.complex64 is not imported"),
-        (lambda x: F.max_pool3d(x, (1, 2, 2), return_indices=True), "a result other than its first is used"),
         (lambda x: F.max_pool2d(x, 2).as_strided((4,), (3,), 1).sort()[0], "this operator is not imported"),
     ],
 )

@@ -1,0 +1,1 @@
+"""Whole models from huggingface.co. They need the [models] extra."""
