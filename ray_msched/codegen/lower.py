@@ -16,6 +16,7 @@ from ray_msched.codegen.passes.interiors import specialise_interiors
 from ray_msched.codegen.passes.masks import split_masked_loops
 from ray_msched.codegen.passes.prefetch import prefetch_rows
 from ray_msched.codegen.passes.registers import promote_registers
+from ray_msched.codegen.passes.streams import prefetch_streams
 from ray_msched.codegen.passes.tails import specialise_sized_tails, specialise_tails
 from ray_msched.codegen.passes.unread import drop_unread
 from ray_msched.codegen.passes.widen import widen_early
@@ -40,7 +41,8 @@ PASSES = (
     widen_early,
     prefetch_rows,
     drop_unread,  # variable by variable, now that they are apart
-    tighten_bounds,  # last, since the other passes learn from tests but not from bounds
+    tighten_bounds,  # late, since the other passes learn from tests but not from bounds
+    prefetch_streams,
 )
 
 

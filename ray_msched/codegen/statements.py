@@ -87,7 +87,7 @@ class Together:
 
 @dataclass(frozen=True, slots=True)
 class Intrinsic:
-    """A call of a GPU's helper on the addresses of some elements, and then on whether `conditions` hold."""
+    """A call of a helper on the addresses of some elements, and then on whether `conditions` hold."""
 
     name: str
     constants: tuple[int, ...] = ()

@@ -157,6 +157,7 @@ class Library:
             "MASK": ", ".join(["-1"] * active),
             "BITS": hex(2**active - 1),
             "LANES": str(width),
+            "EACH": ", ".join(f"bits[{lane}]" for lane in range(width)),
             "W": self.type("int16", 2 * width) if "$W" in text else "",
         }
         text = re.sub(

@@ -10,7 +10,7 @@ from ray_msched.codegen.c.operations import Operand
 from ray_msched.codegen.c.stores import store_lines
 from ray_msched.codegen.memory import MemoryPlan
 from ray_msched.codegen.program import ALIGNMENT
-from ray_msched.codegen.statements import Allocate, Block, Digit, For, If, Store, walk
+from ray_msched.codegen.statements import Allocate, Block, Digit, For, If, Intrinsic, Store, walk
 from ray_msched.codegen.values import Buffer, Load
 from ray_msched.ir.index import Index
 from ray_msched.schedule.state import LoopKind
@@ -69,6 +69,10 @@ class LoopPrinter:
                 lines += self._loop(statement)
             elif isinstance(statement, If):
                 lines += self._branch(statement)
+            elif isinstance(statement, Intrinsic):  # a prefetch, which may lie beyond its buffer
+                (place,) = statement.places
+                start, index = self.names.buffer(place.buffer), self.names.index(place.index)
+                lines.append(f"__builtin_prefetch({start} + ({index}), 0, 2);")
             else:
                 assert isinstance(statement, Allocate)  # the other kinds are a GPU's
                 scope = self._allocation(statement)

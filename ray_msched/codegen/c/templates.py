@@ -170,10 +170,7 @@ VECTOR_FLOAT32 = {
     # The 16-bit floats are worked on as float32; `$H` holds their bits.
     "from_bfloat16": Template(
         "$H bits",
-        """
-        $U wide = {0};
-        for (int lane = 0; lane < $LANES; lane++) wide[lane] = bits[lane];
-        return ($T)(wide << 16);""",
+        "return ($T)(($U){$EACH} << 16);",
     ),
     "to_bfloat16": Template(
         "$T x",

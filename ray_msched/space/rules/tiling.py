@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.index import Division, Index
 from ray_msched.ir.tensor import Previous
 from ray_msched.schedule import LoopRef, Schedule, StageRef
 from ray_msched.schedule.primitives.placement import Location
 from ray_msched.schedule.tiles import lanes_of
 from ray_msched.space import notes
-from ray_msched.space.patterns import Pattern, fuse_epilogue, is_minor, loop_refs, straighten, volume
+from ray_msched.space.patterns import Pattern, Walk, fuse_epilogue, is_minor, loop_refs, straighten, volume
 from ray_msched.space.protocols import UsesContext
 from ray_msched.space.rules.register_tiles import register_tiles
 
@@ -171,10 +172,17 @@ def _offer_packing(sch: Schedule, stage: StageRef, pattern: Pattern, vector: Ite
         if not read.moves_with(vector):
             if definition.working_type(tensor) != tensor.dtype:
                 sch.cache_read(stage, tensor)  # converted once, on vectors; RandomComputeLocation places it
-        else:
+        elif definition.working_type(tensor) != tensor.dtype or not _is_in_panels(read, pattern, vector):
             cache = sch.cache_read(stage, tensor)
             sch.annotate(cache, 1, key=notes.PACK)
             sch.compute_at(cache, sch.sample_compute_location(cache, decision=int(Location.ROOT)))
+
+
+def _is_in_panels(read: Walk, pattern: Pattern, vector: IterDomain) -> bool:
+    """Whether it is stored as packing would store it: in strips, with the next step's row straight after."""
+    strips = [atom for atom in read.offset.terms if isinstance(atom, Division) and atom.remainder]
+    step = read.offset.stride(pattern.reduction[-1]) if pattern.reduction else None
+    return any(each.operand == Index.of(vector) and each.divisor == step for each in strips)
 
 
 def _tile_transpose(sch: Schedule, stage: StageRef, pattern: Pattern) -> None:
