@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import warnings
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
-from ray_msched.ir.bands import bands_of
+from ray_msched.ir import ComputeDAG
+from ray_msched.ir.bands import bands_of, typical
 from ray_msched.ir.dtypes import itemsize
 from ray_msched.pytorch.survey import Survey, Use
 from ray_msched.search.strategy import BATCH_SIZE
@@ -17,6 +19,8 @@ from ray_msched.target import Target
 from ray_msched.tuning.result import TuneResult
 
 _LEAST_COLD_BYTES = 1 << 16
+_OPERATIONS_PER_ELEMENT = 8
+_NEGLIGIBLE = 0.03
 
 
 class ByShare:
@@ -58,11 +62,33 @@ def _bytes(use: Use, constants: Collection[Any], of_weights: bool) -> int:
     return sum(count * itemsize(dtype) for count, dtype in sizes if count <= dag.flop_count or not of_weights)
 
 
-def divided(groups: Sequence[Sequence[Use]], seconds: Sequence[float]) -> list[float]:
-    """The shares of groups that take so many `seconds` in PyTorch: a quarter by tasks, the rest by time."""
+def _estimate(use: Use) -> float:
+    """Of the time of all its uses, in operations. PyTorch's own time is mostly overhead for a small one."""
+
+    def work(dag: ComputeDAG) -> float:
+        elements = [math.prod(each.shape) for each in (*dag.inputs, *dag.outputs)]
+        touched = sum(min(each, max(dag.flop_count, elements[-1])) for each in elements)
+        return dag.flop_count + _OPERATIONS_PER_ELEMENT * touched
+
+    return use.count * typical(use.subgraph.dag, work)
+
+
+def negligible(uses: Mapping[str, Use]) -> set[str]:
+    """The smallest, as long as together they take too little of the time for tuning them to be noticed."""
+    estimates = {key: _estimate(use) for key, use in uses.items()}
+    keys, limit = sorted(estimates, key=estimates.__getitem__), _NEGLIGIBLE * sum(estimates.values())
+    return {
+        k
+        for k, total in zip(keys, accumulate(map(estimates.__getitem__, keys)), strict=True)
+        if total < limit
+    }
+
+
+def divided(groups: Sequence[Sequence[Use]]) -> list[float]:
+    """Each one's share of a budget: a third goes by their tasks, and the rest by their time."""
     tasks = [sum(len(bands_of(use.subgraph.dag)) for use in group) for group in groups]
-    pairs = zip(tasks, seconds, strict=True)
-    return [count / sum(tasks) / 4 + 3 / 4 * own / sum(seconds) for count, own in pairs]
+    times = [sum(map(_estimate, group)) for group in groups]
+    return [(n / sum(tasks) + 2 * own / sum(times)) / 3 for n, own in zip(tasks, times, strict=True)]
 
 
 def warn_if_short(results: Sequence[TuneResult], asked: str) -> None:

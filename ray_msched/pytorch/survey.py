@@ -5,7 +5,7 @@ from __future__ import annotations
 import types
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -14,7 +14,8 @@ from torch.fx import GraphModule, Interpreter, Node
 from ray_msched.errors import Error
 from ray_msched.pytorch.capture import activation_shapes, compiled, weight_nodes
 from ray_msched.pytorch.exported import Traced
-from ray_msched.pytorch.importer import example_of
+from ray_msched.pytorch.importer import example_of, name_of
+from ray_msched.pytorch.layers import UPDATES
 from ray_msched.pytorch.partition import Partition, Subgraph, partition
 from ray_msched.pytorch.race import Values
 from ray_msched.pytorch.symbols import bounds_of, formula_of
@@ -76,7 +77,9 @@ class Survey:
         interpreter = Interpreter(model.module, garbage_collect_values=False)
         is_state = (each in model.state for each in model.module.graph.find_nodes(op="placeholder"))
         interpreter.run(*(v.clone() if changes else v for v, changes in zip(values, is_state, strict=True)))
-        self._note(model.partition(weights), interpreter.env)
+        found = model.partition(weights)
+        left = {node: why for node, why in found.left.items() if name_of(node) not in (*UPDATES, "copy_")}
+        self._note(replace(found, left=left), interpreter.env)
         if model.ranges:
             extents = (formula_of(extent) for each in model.inputs for extent in example_of(each).shape)
             self.ranges = {bounds_of(each, model.ranges) for each in extents}

@@ -17,7 +17,7 @@ from ray_msched.database import Database
 from ray_msched.errors import Error
 from ray_msched.ir.bands import bands_of, typical_flops
 from ray_msched.ir.dag import checked_tolerance
-from ray_msched.pytorch.budget import ByShare, cold_subgraphs, divided, warn_if_short
+from ray_msched.pytorch.budget import ByShare, cold_subgraphs, divided, negligible, warn_if_short
 from ray_msched.pytorch.exported import exported, require_eval, traced
 from ray_msched.pytorch.race import Values, in_kernel, in_pytorch, least_seconds
 from ray_msched.pytorch.summary import ModelSummary, SubgraphSummary
@@ -62,10 +62,13 @@ def tune_model(
             warnings.warn("No part of this model could be imported. The summary says why.", stacklevel=3)
         results = _tuned(started, survey, target, tolerance, options)
         with device_lock().exclusive():
-            rows = [_raced(use, results[key], bool(weights)) for key, use in survey.uses.items()]
+            rows = [_raced(use, results.get(key), bool(weights)) for key, use in survey.uses.items()]
             others = [_unimported(*key, uses) for key, uses in survey.left.items()]
     if results and not weights:  # the backend keeps weights as they are
-        reasons = {k: row.left_to_pytorch for k, row in zip(survey.uses, rows, strict=True) if row.speedup}
+        judged = (
+            pair for pair in zip(survey.uses, rows, strict=True) if pair[1].speedup or pair[0] not in results
+        )
+        reasons = {key: row.left_to_pytorch for key, row in judged}
         verdicts = Verdicts(reasons, survey.shapes, dict.fromkeys(survey.uses, tolerance), survey.ranges)
         with Database(options["db"]) as database:
             write_verdicts(database, next(iter(results.values())).target, verdicts)
@@ -82,18 +85,14 @@ def _tuned(
     """In one run for the subgraphs that are timed warm, and one for those that are timed cold."""
     is_cpu = "cache" not in options and not str(target).startswith("cuda")
     cold = cold_subgraphs(survey, probe_cpu()) if is_cpu else set()
-    by_cache = {
-        "cold": [k for k in survey.uses if k in cold],
-        "warm": [k for k in survey.uses if k not in cold],
-    }
+    skipped = negligible(survey.uses) if options["seconds"] else set()
+    chosen = [key for key in survey.uses if key not in skipped]
+    by_cache = {"warm": [k for k in chosen if k not in cold], "cold": [k for k in chosen if k in cold]}
     keys = {mode: own for mode, own in by_cache.items() if own}
     groups = [[survey.uses[key] for key in own] for own in keys.values()]
-    with device_lock().exclusive():
-        seconds = [sum(use.count * _seconds(use.subgraph.nodes, use.values) for use in own) for own in groups]
-    bands = sum(len(bands_of(use.subgraph.dag)) - 1 for use in survey.uses.values())
-    reserve = _RACE_SECONDS * len(survey.uses) + _BAND_SECONDS * bands
+    bands = sum(len(bands_of(survey.uses[key].subgraph.dag)) - 1 for key in chosen)
+    reserve, shares = _RACE_SECONDS * len(chosen) + _BAND_SECONDS * bands, divided(groups)
     results: dict[str, TuneResult] = {}
-    shares = divided(groups, seconds)
     for number, (mode, uses) in enumerate(zip(keys, groups, strict=True)):
         own, later = {"cache": mode} | options, sum(shares[number + 1 :])
         if len(groups) > 1 and isinstance(options.get("trials"), int):
@@ -116,10 +115,13 @@ def _is_here(target: Target) -> bool:
     return target.kind == "cpu" and (target.model, target.isa) == (probe_cpu().model, probe_cpu().isa)
 
 
-def _raced(task: Use, result: TuneResult, is_rounded: bool) -> SubgraphSummary:
+def _raced(task: Use, result: TuneResult | None, is_rounded: bool) -> SubgraphSummary:
     subgraph, theirs = task.subgraph, in_pytorch(task.subgraph.nodes, task.values)
     flops = round(typical_flops(subgraph.dag))
-    row = SubgraphSummary(subgraph.dag.name, task.count, 0, 0, None, None, flops, result.trials, None)
+    row = SubgraphSummary(subgraph.dag.name, task.count, 0, 0, None, None, flops, 0, None)
+    if result is None:  # too small to tune, so it gets the default schedule
+        return replace(row, torch_seconds=_seconds(subgraph.nodes, task.values))
+    row = replace(row, trials=result.trials)
     if result.error or not _is_here(result.target):
         return replace(
             row,
