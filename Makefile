@@ -43,6 +43,7 @@ fuzz: install
 bench: install .venv/.installed-bench
 	$(BIN)/python -m experiments.bench --contestants tuned,untuned,torch,numpy,tvm,tenth,equal
 	$(BIN)/python -m experiments.bench.groups
+	$(BIN)/python -m experiments.bench.sizes
 
 bench-quick: install
 	$(BIN)/python -m experiments.bench --seeds 1 --trials 64 --rounds 3 --contestants tuned,torch,numpy

@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ray_msched.cli import common
+from ray_msched.errors import Error
 
 
 class Part(StrEnum):
@@ -65,17 +66,26 @@ def export(
     cache: common.Cache = "warm",
     name: Annotated[str | None, typer.Option(help="Names the files and prefixes the functions.")] = None,
 ) -> None:
-    """Write a kernel as a .c or a .cu, and a .h, that need only a compiler."""
+    """Write a kernel as a .c or a .cu, and a .h, that need only a compiler. A model also gets its weights."""
+    from ray_msched.pytorch.api import compile_model
+    from ray_msched.pytorch.files import model_file
     from ray_msched.runtime import export_program
     from ray_msched.tuning import kernels
 
-    dag = kernels.as_dag(spec)
-    if db is None:
-        choice = kernels.untuned_choice(dag, target, threads)
+    if model := model_file(spec):
+        if db is not None and not db.exists():
+            raise Error(f"There is no database {db}. Tune first, or leave out --db.")
+        options: Any = {"tolerance": model.tolerance, "weights": model.weights, "threads": threads}
+        kernel = compile_model(model.path, db=db, target=target, **options)
+        paths = kernel.export(out, _default_name(Path(model.path).stem) if name is None else name)
     else:
-        choice = kernels.best_choice(dag, db, target, threads, cache)
-    for path in export_program(choice.program, out, _default_name(spec) if name is None else name):
-        print(path)
+        dag = kernels.as_dag(spec)
+        if db is None:
+            choice = kernels.untuned_choice(dag, target, threads)
+        else:
+            choice = kernels.best_choice(dag, db, target, threads, cache)
+        paths = export_program(choice.program, out, _default_name(spec) if name is None else name)
+    print(*paths, sep="\n")
 
 
 def _default_name(spec: str) -> str:

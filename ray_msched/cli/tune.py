@@ -8,12 +8,13 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ray_msched.cli import common
-from ray_msched.errors import NotTuned
+from ray_msched.errors import Error, NotTuned
 from ray_msched.tuning import api
 from ray_msched.tuning.options import OPTIONS
 from ray_msched.tuning.parts import make_part
@@ -32,17 +33,23 @@ def tune(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")] = False,
     **options: Any,
 ) -> None:
-    """Search for the fastest kernel of a workload."""
-    db = options["db"]
+    """Search for the fastest kernel of a workload, or for those of a model in a .pt2 file."""
+    from ray_msched.pytorch.api import tune_model
+    from ray_msched.pytorch.files import model_file
+
+    db, model, options = options["db"], model_file(spec), common.with_default_parts(options)
+    if model and reference is not None:
+        raise Error("A model is checked against PyTorch. Leave out --reference.")
     try:
         with _stdout_to_stderr() if as_json else contextlib.nullcontext():
-            result = api.tune(
-                spec,
-                target=target,
-                reference=None if reference is None else make_part(reference, "reference function", []),
-                progress=True,
-                **common.with_default_parts(options),
-            )
+            if model:
+                options |= {"tolerance": model.tolerance, "weights": model.weights}
+                summary = tune_model(model.path, target=target, progress=True, **options)
+                facts, text = asdict(summary), f"{summary}\nin {summary.wall_seconds:.1f} s; kept in {db}"
+            else:
+                function: Any = reference and make_part(reference, "reference function", [])
+                result = api.tune(spec, target=target, reference=function, progress=True, **options)
+                facts, text = _facts(result), _sentences(result, db)
     except KeyboardInterrupt:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # another would only interrupt the exit
         print(
@@ -52,7 +59,7 @@ def tune(
     except NotTuned as error:
         print(f"error: {error}", file=sys.stderr)
         raise typer.Exit(1) from None
-    print(json.dumps(_facts(result)) if as_json else _sentences(result, db))
+    print(json.dumps(facts) if as_json else text)
 
 
 def _facts(result: TuneResult) -> dict[str, object]:

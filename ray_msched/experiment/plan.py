@@ -22,6 +22,7 @@ from ray_msched.ir import ComputeDAG
 from ray_msched.ir.bands import bands_of
 from ray_msched.operators import workload
 from ray_msched.operators.user_file import FILE_SPEC
+from ray_msched.pytorch.files import model_file
 from ray_msched.search.budget import DEFAULT_TRIALS
 from ray_msched.target.resolve import check_target
 from ray_msched.tuning.options import OPTIONS, Options, require_positive, whole_number
@@ -169,6 +170,9 @@ def _workloads(source: Source, files: list[str]) -> Iterator[tuple[ComputeDAG, f
                 files.append(_text(entry["csv"], "csv"))
                 default = _text(entry["workload"], "workload") if "workload" in entry else None
                 rows = list(read_shapes(Path(entry["csv"]).expanduser(), default))
+            elif model := model_file(_text(entry.get("workload"), "workload")):
+                files.append(model.path)
+                rows = model.workloads()
             else:
                 rows = [(workload(_text(entry.get("workload"), "workload")), 1.0)]
         for dag, times in rows:

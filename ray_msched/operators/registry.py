@@ -74,12 +74,12 @@ def workload(spec: str) -> ComputeDAG:
     if not isinstance(spec, str):
         raise Error(f"a workload is named by a string such as 'matmul:m=64,n=64,k=64', not by {spec!r}.")
     if match := FILE_SPEC.fullmatch(spec.strip()):
-        arguments = _pairs(match["arguments"] or "")
+        arguments = parameter_texts(match["arguments"] or "")
         dag = workload_from_file(match["path"], match["function"], arguments)
     else:
         name, parameters = parse_spec(spec)
         dag = OPERATORS[name](**parameters)
-        if text := _pairs(spec.partition(":")[2]).get("tolerance"):
+        if text := parameter_texts(spec.partition(":")[2]).get("tolerance"):
             dag = dag.with_tolerance(_value("tolerance", text, 0.0))
     dag.name = spec.strip()
     return dag
@@ -95,7 +95,7 @@ def parse_spec(spec: str) -> tuple[str, dict[str, Any]]:
             f"The workloads are {', '.join([*OPERATORS, *SUITE])}, or your own as file.py:function."
         )
     parameters = _defaults(name)
-    for key, text in (_pairs(preset) | _pairs(arguments)).items():
+    for key, text in (parameter_texts(preset) | parameter_texts(arguments)).items():
         if key == "tolerance":  # any workload's, and no operator's
             continue
         if key not in parameters:
@@ -113,7 +113,7 @@ def _defaults(name: str) -> dict[str, Any]:
     }
 
 
-def _pairs(arguments: str) -> dict[str, str]:
+def parameter_texts(arguments: str) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for pair in filter(str.strip, arguments.split(",")):
         key, _, text = (part.strip() for part in pair.partition("="))

@@ -58,6 +58,7 @@ class _Versions:
         inputs = module.graph.find_nodes(op="placeholder")
         self._places = {symbol: inputs.index(node) for symbol, node in symbol_inputs(module.graph).items()}
         self._versions: dict[Any, Callable[..., Any]] = {}
+        self._tuned: list[tuple[Ranges, Callable[..., Any]]] = []
 
     def __call__(self, *values: Any) -> Any:
         library, module, weights = self._library, self._module, self._weights
@@ -76,12 +77,17 @@ class _Versions:
 
     def _sized(self, candidates: Sequence[Sequence[tuple[int, int]]]) -> Callable[..., Any]:
         """`candidates` are the tuned ranges that hold each symbol's value."""
+        for ranges, version in self._tuned:
+            if all(own in each for own, each in zip(ranges.values(), candidates, strict=True)):
+                return version
         guesses = (each for each in itertools.product(*candidates) if any(low < high for low, high in each))
         options = [dict(zip(self._places, each, strict=True)) for each in itertools.islice(guesses, _GUESSES)]
         if not options:
             return self._module
         choice = self._library.best_choice(self._module, self._weights, options)
-        return _with_kernels(self._library, self._module, choice)
+        version = _with_kernels(self._library, self._module, choice)
+        self._tuned += [(choice.scope.ranges, version)] if choice.tuned else []
+        return version
 
 
 def _with_kernels(library: Library, module: GraphModule, choice: Choice) -> GraphModule:

@@ -14,6 +14,7 @@ from typing import Any
 import sympy
 import torch
 from torch._functorch.compile_utils import fx_graph_cse
+from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
@@ -26,7 +27,7 @@ from ray_msched.pytorch.importer import dtype_of, example_of, is_number, name_of
 from ray_msched.pytorch.layers import ATTENTION, UPDATES
 from ray_msched.pytorch.partition import Partition, partition
 from ray_msched.pytorch.plan import Address, Memory, Plan, Require
-from ray_msched.pytorch.symbols import Formula, Unsupported, bounds_of, formula_of
+from ray_msched.pytorch.symbols import Formula, Unsupported, bounds_of, formula_of, holds_throughout
 from ray_msched.pytorch.updates import wire_update
 from ray_msched.pytorch.wiring import Place, Wiring, bytes_of
 
@@ -44,10 +45,17 @@ class Traced:
     state: list[Node]
     ranges: dict[Formula, tuple[int, int]]
     names: dict[Node, str]
+    shapes: Any
+    """torch's ShapeEnv, if it has one. The first `proven` of its guards hold throughout the ranges."""
+    proven: int
 
     def partition(self, weights: str | None) -> Partition:
         fixed = [each for each in self.values if each not in (*self.state, *self.inputs)]
-        return partition(self.module.graph, fixed, ranges=self.ranges, weights=weights, state=self.state)
+        found = partition(self.module.graph, fixed, ranges=self.ranges, weights=weights, state=self.state)
+        for guard in self.shapes.guards[self.proven :] if self.shapes else ():
+            if not holds_throughout(guard.expr, self.ranges):
+                raise Error(f"This model could be traced only where {guard.expr}. Narrow its sizes to that.")
+        return found
 
 
 def as_arguments(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -136,6 +144,8 @@ def traced(program: ExportedProgram) -> Traced:
             result for spec, result in pairs if spec.kind is OutputKind.USER_OUTPUT and result is not None
         ]
 
+    shapes = getattr(detect_fake_mode([each.meta["val"] for each in inputs]), "shape_env", None)
+    proven = len(shapes.guards) if shapes else 0
     module = _tidied(functional_graph(run, *(each.meta["val"] for each in inputs)))
     new = dict(zip(inputs, module.graph.find_nodes(op="placeholder"), strict=True))
     state = [each.all_input_nodes[0] for each in module.graph.nodes if name_of(each) == "copy_"]
@@ -146,7 +156,9 @@ def traced(program: ExportedProgram) -> Traced:
         raise Error("A compiled model must return tensors, and nothing else. Wrap it in a module that does.")
     names = {new[each]: each.name for each in given}
     values = {new[node]: value for node, value in values.items()}
-    return Traced(module, list(names), outputs, values, state, _ranges(program, module), names)
+    return Traced(
+        module, list(names), outputs, values, state, _ranges(program, module), names, shapes, proven
+    )
 
 
 def _tidied(module: GraphModule) -> GraphModule:

@@ -128,6 +128,41 @@ def layer_norm(
     return importer.adopted(result.tensor, result.order)
 
 
+def group_norm(importer: Importer, node: Node, source: Node, weight: Any, bias: Any, *numbers: Any) -> View:
+    """Each channel is summed first, which runs on vectors in either layout."""
+    x, (groups, eps) = importer.read(source), numbers[-2:]
+    (batch, channels, *sizes), factors = (
+        x.shape,
+        [importer.read(each) if each else None for each in (weight, bias)],
+    )
+    width = channels // groups
+
+    def group_mean(term: Callable[..., Expr], name: str) -> View:
+        places, member = [ir.reduce_axis(each) for each in sizes], ir.reduce_axis(width)
+
+        def channel(n: Expr, c: Expr) -> Expr:
+            return (ir.sum(term(n, c, *places), places) if places else term(n, c)) / math.prod(sizes)
+
+        means = importer.compute((batch, channels), (0, 1), channel, f"channel_{name}")
+        return importer.compute(
+            (batch, groups), (0, 1), lambda n, g: ir.sum(means[n, g * width + member], member) / width, name
+        )
+
+    def by_channel(grouped: Callable[..., Expr], name: str) -> View:
+        return importer.compute((batch, channels), (0, 1), lambda n, c: grouped((n, c // width)), name)
+
+    centre = by_channel(group_mean(lambda *i: x[i], "mean").__getitem__, "centre")
+    variance = group_mean(lambda *i: (x[i] - centre[i[:2]]) ** 2, "variance")
+    gain = by_channel(lambda i: 1 / ir.sqrt(variance[i] + eps), "gain")
+
+    def element(*i: Expr) -> Expr:
+        value = (x[i] - centre[i[:2]]) * gain[i[:2]]
+        value = value * factors[0][i[1:2]] if factors[0] else value
+        return value + factors[1][i[1:2]] if factors[1] else value
+
+    return importer.compute(x.shape, x.order, element, "group_norm")
+
+
 def softmax(
     is_safe: bool, importer: Importer, node: Node, source: Node, dim: int, _widens: Any = None
 ) -> View:
@@ -202,6 +237,7 @@ LAYERS: dict[str, Callable[..., View]] = {
     **{kind: partial(reduction, kind) for kind in _REDUCTIONS},
     "cumsum": cumulative_sum,
     "native_layer_norm": layer_norm,
+    "native_group_norm": group_norm,
     "_softmax": partial(softmax, False),
     "_safe_softmax": partial(softmax, True),
     ATTENTION: attention,

@@ -192,13 +192,13 @@ class Linker:
             listed = f"(void *[]){{{', '.join(arguments)}}}, {memory}"
             call = f"ms{part}_run_with({listed}, launch)" if program.parallel else f"ms{part}_run({listed})"
             checks = [check(formula, size.low, size.high) for formula, size in sizes]
-            return " ".join([*checks, f"if ((status = {call})) return {errors[part]} + status;"])
+            return "\n  ".join([*checks, f"if ((status = {call})) return {errors[part]} + status;"])
         if isinstance(step, StoreNumber):
             return f"*(int64_t *)({self._pointer(step.target)}) = {c(step.formula)};"
         if isinstance(step, ReadSymbol):
             self._variables[step.symbol] = f"symbol{number}"
             read = f"const int64_t symbol{number} = *(int64_t *)({self._pointer(step.source)});"
-            return f"{read} {check(step.symbol, step.low, step.high)}"
+            return f"{read}\n  {check(step.symbol, step.low, step.high)}"
         if isinstance(step, Require):
             return check(*step)
         numbers = ", ".join(map(c, (step.row_bytes, step.blocks, step.rows, step.length, step.start)))

@@ -138,6 +138,39 @@ def flipped(importer: Importer, node: Node, source: Node, dims: Sequence[int]) -
     )
 
 
+def rolled(
+    importer: Importer, node: Node, source: Node, shifts: Sequence[int], dims: Sequence[int] = ()
+) -> View:
+    shape = importer.shape(source)
+    if not dims or not all(isinstance(each, int) for each in (*shifts, *(shape[dim] for dim in dims))):
+        raise Unsupported("this form of it is not imported")
+
+    def place(i: list[Any]) -> list[Any]:
+        for shift, dim in zip(shifts, dims, strict=True):
+            i = _with(i, dim, (i[dim] - shift) % shape[dim])
+        return i
+
+    return _moved(importer, node, source, place)
+
+
+def unfolded(importer: Importer, node: Node, source: Node, dim: int, _size: int, step: int) -> View:
+    if not rank_of(source):
+        raise Unsupported("this form of it is not imported")
+    return _moved(importer, node, source, lambda i: _with(i[:-1], dim, i[:-1][dim] * step + i[-1]))
+
+
+def diagonal(
+    importer: Importer, node: Node, source: Node, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> View:
+    starts = {dim1 % rank_of(source): max(-offset, 0), dim2 % rank_of(source): max(offset, 0)}
+
+    def place(i: list[Any]) -> list[Any]:
+        others = iter(i)
+        return [i[-1] + starts[axis] if axis in starts else next(others) for axis in range(len(i) + 1)]
+
+    return _moved(importer, node, source, place)
+
+
 def joined(importer: Importer, node: Node, sources: Sequence[Node], dim: int = 0) -> View:
     parts = [
         importer.stored(each)
@@ -231,11 +264,14 @@ VIEWS: dict[str, Callable[..., View]] = {
     "slice": sliced,
     "select": selected,
     "expand": expanded,
+    "unfold": unfolded,
+    "diagonal": diagonal,
     "prims.broadcast_in_dim.default": broadcast,
 }
 MOVES: dict[str, Callable[..., View]] = {
     "cat": joined,
     "flip": flipped,
+    "roll": rolled,
     "constant_pad_nd": padded,
     "embedding": embedding,
     **dict.fromkeys(("gather", "index_select"), gathered),

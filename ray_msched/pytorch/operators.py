@@ -55,7 +55,7 @@ def _directly(importer: Importer, node: Node, operation: Node, number: Any, fold
     name = name_of(operation)
     if node is not operation and is_view(node):
         return part(importer, node, operation, number)
-    if number:
+    if number and name in _OWN:
         raise Unsupported("a result other than its first is used")
     if name in _OWN:
         return _OWN[name](importer, operation, *operation.args, **operation.kwargs, **folded)

@@ -26,6 +26,7 @@ _MOST_STEPS = 24  # in one subgraph
 _SHORT_NAMES = {
     BATCH_NORM: "batch_norm",
     "native_layer_norm": "layer_norm",
+    "native_group_norm": "group_norm",
     "max_pool2d_with_indices": "max_pool2d",
     ATTENTION: "attention",
 }

@@ -65,7 +65,7 @@ class Survey:
             interpreter = Interpreter(module, garbage_collect_values=False)
             results = interpreter.run(*values)
             self.shapes.add(activation_shapes(values, weights))
-            self._note(found, interpreter.env)
+            self.note(found, interpreter.env)
             return results
 
         return run
@@ -79,14 +79,14 @@ class Survey:
         interpreter.run(*(v.clone() if changes else v for v, changes in zip(values, is_state, strict=True)))
         found = model.partition(weights)
         left = {node: why for node, why in found.left.items() if name_of(node) not in (*UPDATES, "copy_")}
-        self._note(replace(found, left=left), interpreter.env)
+        self.note(replace(found, left=left), interpreter.env)
         if model.ranges:
             extents = (formula_of(extent) for each in model.inputs for extent in example_of(each).shape)
             self.ranges = {bounds_of(each, model.ranges) for each in extents}
         else:
             self.shapes.add(activation_shapes([model.values[each] for each in model.inputs], ()))
 
-    def _note(self, found: Partition, values: Values) -> None:
+    def note(self, found: Partition, values: Values) -> None:
         self.constants.update(found.scope.constants)
         for subgraph in found.subgraphs:
             self.uses.setdefault(subgraph.dag.structural_hash, Use(subgraph, values)).count += 1

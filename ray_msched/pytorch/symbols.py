@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -55,6 +56,16 @@ def bounds_of(formula: Formula, ranges: Ranges) -> tuple[int, int]:
         raise Unsupported("its shape varies without a known bound")
     found = bound_sympy(formula, {each: ValueRanges(*ranges[each]) for each in formula.free_symbols})
     return int(found.lower), int(found.upper)
+
+
+def holds_throughout(test: Formula, ranges: Ranges) -> bool:
+    """Near the bounds and between them. Like torch, it takes a size of 1 to behave as larger ones do."""
+    if not test.free_symbols <= ranges.keys():
+        return False
+    symbols = list(test.free_symbols)
+    spans = [range(min(max(low, 2), high), high + 1) for low, high in map(ranges.__getitem__, symbols)]
+    samples = [{*each[:4], *each[:: len(each) // 7 + 1], each[-1]} for each in spans]
+    return all(test.subs(zip(symbols, point, strict=True)) for point in itertools.product(*samples))
 
 
 def evaluator(formulas: Sequence[Formula], symbols: Sequence[Formula]) -> Callable[..., tuple[int, ...]]:

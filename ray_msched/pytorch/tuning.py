@@ -15,6 +15,7 @@ from torch.fx import Node
 
 from ray_msched.database import Database
 from ray_msched.errors import Error
+from ray_msched.ir import ComputeDAG
 from ray_msched.ir.bands import bands_of, typical_flops
 from ray_msched.ir.dag import checked_tolerance
 from ray_msched.pytorch.budget import ByShare, cold_subgraphs, divided, negligible, warn_if_short
@@ -30,7 +31,7 @@ from ray_msched.target import Target, probe_cpu
 from ray_msched.tuning.result import TuneResult
 from ray_msched.tuning.session import tune_all
 
-_RACE_SECONDS, _BAND_SECONDS = 0.2, 0.3  # kept back from the budget for each subgraph, and each further band
+_RACE_SECONDS, _BAND_SECONDS = 0.2, 1.0  # kept back from the budget for each subgraph, and each further band
 _CALL_SECONDS = 2e-6  # what a kernel pays for its call from Python, and does not pay within a stretch
 
 
@@ -79,11 +80,21 @@ def tune_model(
     return ModelSummary(sorted(shared, key=lambda row: -row.share), time.monotonic() - started)
 
 
+def workloads_of(path: str, tolerance: float | None, weights: str | None) -> list[tuple[ComputeDAG, float]]:
+    survey, tolerance = Survey(), checked_tolerance(tolerance)
+    survey.note(traced(exported(path, None, None)).partition(checked_weights(weights)), {})
+    if not survey.uses:
+        raise Error(f"No part of {path} could be imported. ms.tune_model's summary says why.")
+    skipped = negligible(survey.uses)
+    uses = (use for key, use in survey.uses.items() if key not in skipped)
+    return [(use.subgraph.dag.with_tolerance(tolerance), use.count) for use in uses]
+
+
 def _tuned(
     started: float, survey: Survey, target: str | Target, tolerance: float | None, options: dict[str, Any]
 ) -> dict[str, TuneResult]:
     """In one run for the subgraphs that are timed warm, and one for those that are timed cold."""
-    is_cpu = "cache" not in options and not str(target).startswith("cuda")
+    is_cpu = options.get("cache", "warm") == "warm" and not str(target).startswith("cuda")
     cold = cold_subgraphs(survey, probe_cpu()) if is_cpu else set()
     skipped = negligible(survey.uses) if options["seconds"] else set()
     chosen = [key for key in survey.uses if key not in skipped]
@@ -94,7 +105,7 @@ def _tuned(
     reserve, shares = _RACE_SECONDS * len(chosen) + _BAND_SECONDS * bands, divided(groups)
     results: dict[str, TuneResult] = {}
     for number, (mode, uses) in enumerate(zip(keys, groups, strict=True)):
-        own, later = {"cache": mode} | options, sum(shares[number + 1 :])
+        own, later = options | ({"cache": mode} if cold else {}), sum(shares[number + 1 :])
         if len(groups) > 1 and isinstance(options.get("trials"), int):
             own["trials"] = max(1, round(options["trials"] * shares[number]))
         if later and isinstance(options["seconds"], int | float):

@@ -2,6 +2,7 @@ import socket
 
 import pytest
 
+from ray_msched.experiment.plan import read_plan
 from ray_msched.target import probe_cpu
 
 SPEC = "matmul:m=16,n=24,k=8"
@@ -77,3 +78,21 @@ def test_an_address_where_nothing_listens_is_refused_at_once(cli):
         ours.bind(("127.0.0.1", 0))
         status, _, err = cli("doctor", "--address", f"127.0.0.1:{ours.getsockname()[1]}")
     assert status == 2 and "No Ray answers" in err
+
+
+def test_an_exported_model_is_a_workload(cli, tmp_path):
+    import torch
+
+    model, x = torch.nn.Sequential(torch.nn.Linear(8, 4), torch.nn.ReLU()), torch.randn(2, 8)
+    torch.export.save(torch.export.export(model, (x,)), tmp_path / "net.pt2")
+    status, out, _ = cli("tune", "net.pt2:weights=int8", "--trials", "1", *LOCALLY)
+    assert status == 0 and "addmm+relu" in out
+    status, out, _ = cli("export", "net.pt2:weights=int8", "--db", "tuning.db", "--out", "k")
+    assert status == 0 and {"k/net.c", "k/net.weights"} < set(out.split())
+    (tmp_path / "e.toml").write_text('format = 1\nworkloads = ["net.pt2:tolerance=1e-4"]\n')
+    plan = read_plan(tmp_path / "e.toml")
+    assert plan.files == ["net.pt2"] and [dag.tolerance for dag, _ in plan.workloads] == [1e-4]
+    (tmp_path / "bad.pt2").write_text("no model")
+    for spec, message in (("bad.pt2", "is damaged"), ("net.pt2:bits=4", "no parameter 'bits'")):
+        status, _, err = cli("export", spec, "--out", "k")
+        assert status and message in err

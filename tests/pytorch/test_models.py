@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import ray_msched as ms
-from ray_msched.pytorch import calling, tuning
+from ray_msched.pytorch import calling, choosing, tuning
 
 
 class Sorted(nn.Module):
@@ -108,7 +108,9 @@ def test_it_warns_when_nothing_matches(tuned, calls, tmp_path):
             )
 
 
-def test_a_second_process_compiles_nothing_and_starts_no_ray(tuned):
+def test_a_second_process_compiles_nothing_and_starts_no_ray(tuned, calls):
+    with torch.no_grad():
+        torch.compile(small_model(), backend="ray_msched", options={"db": tuned[0]})(X)
     script = """
 import sys, torch
 from ray_msched.runtime.toolchain import build
@@ -137,3 +139,27 @@ def test_a_tolerance_reaches_each_subgraph_and_the_backend_finds_its_kernel(tmp_
         fast = torch.compile(model, backend="ray_msched", options={"db": db})
         torch.testing.assert_close(fast(X), model(X))
     assert len(calls) == 1
+
+
+def test_one_tuning_serves_every_size_in_range(tmp_path, calls, monkeypatch):
+    monkeypatch.setattr(tuning, "least_seconds", lambda *calls: (2e-3, 1e-3))
+    model, db = nn.Sequential(nn.Linear(6, 8), nn.ReLU(), nn.LayerNorm(8)).eval(), tmp_path / "sized.db"
+    shapes, links, link = ({1: torch.export.Dim("n", min=2, max=8)},), [], choosing.Library.link
+    ms.tune_model(model, torch.randn(2, 5, 6), trials=2, db=db, dynamic_shapes=shapes, address="in-process")
+    monkeypatch.setattr(choosing.Library, "link", lambda *given: links.append(1) or link(*given))
+    fast, used = torch.compile(model, backend="ray_msched", options={"db": db}), []
+    with torch.no_grad():
+        for x in (torch.randn(2, length, 6) for length in (4, 7, 2, 8, 9, 3)):
+            calls.clear()
+            torch.testing.assert_close(fast(x), model(x))
+            used.append(len(calls))
+    assert used == [1, 1, 1, 1, 0, 1] and len(links) == 2  # torch.compile fixes the first call's sizes
+
+
+def test_a_budget_that_is_too_small_is_called_so(tmp_path):
+    model = nn.Sequential(nn.Linear(6, 256), nn.Linear(256, 256), nn.AdaptiveAvgPool2d(1)).eval()
+    with pytest.warns(UserWarning, match="too small a budget"):
+        summary = ms.tune_model(model, X, seconds=0.01, db=tmp_path / "db", address="in-process")
+    assert [
+        each.trials for each in summary.subgraphs if "pool" in each.subgraph or "mean" in each.subgraph
+    ] == [0]

@@ -107,7 +107,7 @@ def _next_panel(reads: Sequence[_Read], loops: Loops, tile: Loops, target: Targe
         is_dense = 2 * read_once * prod(each.extent for each in inner) >= span
         run = _sharing(index, outer)
         counted = _enough_steps(tile[depth + 1 :], span * item // _LINE // run)
-        if counted and is_dense and _LEAST_PANEL <= span * item <= target.l2_bytes // 2:
+        if counted and is_dense and _LEAST_PANEL <= span * item <= target.l2_bytes:
             extents = [run, *(each.loop.extent for each in counted)]
             steps = flatten([Index.of(outer) % run, *(Index.of(each.loop) for each in counted)], extents)
             start = index.substitute({**dict.fromkeys(inner, ZERO), outer: Index.of(outer) + run})

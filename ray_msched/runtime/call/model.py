@@ -63,7 +63,8 @@ def profile(kernel: Kernel, inputs: Sequence[Any], repeats: int) -> Profile:
     steps, state = program.model.steps, own._constants[len(program.inputs) - 1]
     clock, rounds = state[: 8 * (1 + len(steps))].view(np.int64), []
     for _ in range(repeats + 1):
-        clock[0], clock[1:] = 1, 0
+        state[:] = kernel._constants[len(program.inputs) - 1]
+        clock[0] = 1
         own(*inputs)
         rounds.append(clock[1:] / 1e9)
     times = np.median(rounds[1:], axis=0)
