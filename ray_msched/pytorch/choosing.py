@@ -62,10 +62,10 @@ class Library:
             partition(module.graph, weight_nodes(module, weights), ranges=ranges),
             self.verdicts.reasons,
         )
-        tuned, chosen = 0, []
+        subgraphs, tuned, chosen = list(map(self._as_tuned, found.subgraphs)), 0, []
         if self.db.exists():
             with Database(self.db, readonly=True) as database:
-                for subgraph in map(self._as_tuned, found.subgraphs):
+                for subgraph in subgraphs:
                     key = subgraph.dag.structural_hash
                     dag = subgraph.dag.with_tolerance(self.verdicts.tolerances.get(key))
                     if key in reasons or has_records(database, dag, self.target):

@@ -72,7 +72,8 @@ class LoopPrinter:
             elif isinstance(statement, Intrinsic):  # a prefetch, which may lie beyond its buffer
                 (place,) = statement.places
                 start, index = self.names.buffer(place.buffer), self.names.index(place.index)
-                lines.append(f"__builtin_prefetch({start} + ({index}), 0, 2);")
+                address = f"(uintptr_t){start} + sizeof *{start} * ({index})"
+                lines.append(f"__builtin_prefetch((void *)({address}), 0, 2);")
             else:
                 assert isinstance(statement, Allocate)  # the other kinds are a GPU's
                 scope = self._allocation(statement)
