@@ -81,11 +81,12 @@ class Load:
 
 @dataclass(frozen=True, slots=True)
 class Apply:
-    """An operation of the expression language, or one of five more.
+    """An operation of the expression language, or one of six more.
 
     `at(offset, value)` is `value`, and moves the store that it ends by `offset`.
     `check(value, failed, number)` is `value`, and reports an index error if `failed`.
     `prefetch(value, load)` is `value`, and asks for the cache line of the load, which is not made.
+    `nibble(bits, centre)` is `(bits & 15) - centre`, as a float.
     `blend(new, old)` is `new` in the active lanes of a vector and `old` in the others.
     `shuffle(value, mask)` is the value that a GPU's thread `lane ^ mask` of the same warp gives.
     """

@@ -4,6 +4,7 @@ PARALLEL = "parallel"  # iterations per thread to aim for in the outer loop; 0 f
 VECTORIZE = "vectorize"
 UNROLL = "unroll"  # the most statements that unrolling reduction loops may make
 PACK = "pack"  # a copy to be stored in its reader's order
+IN_PARTS = "in_parts"  # a copy that is too large to be made whole
 CUSTOM_RULE = "schedule_rule"  # the name of a function of ApplyCustomRule's
 THREADS = "threads"  # marks the decision that shapes a GPU's block
 FETCH = "fetch"  # a shared stage that all the threads of a block are to fill

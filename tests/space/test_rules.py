@@ -7,6 +7,7 @@ import ray_msched as ms
 from ray_msched import space
 from ray_msched.codegen import generate
 from ray_msched.schedule.state import LoopKind
+from ray_msched.space import TuneContext
 from ray_msched.target import resolve_target
 from tests.space.workloads import (
     THREADS,
@@ -224,3 +225,13 @@ def test_a_users_matmul_gets_the_named_operators_space():
     mine = ms.compute((48, 80), lambda row, col: ms.sum(left[row, t] * right[t, col], axis=t))
     spaces = context_of(ms.ComputeDAG([left, right], [mine])).design_spaces()
     assert spaces == context_of(ms.workload("matmul:m=48,n=80,k=300")).design_spaces()
+
+
+def test_long_attention_packs_one_head_at_a_time():
+    dag, target = (
+        ms.workload("attention:seq=8192,heads=8,causal=true,tolerance=1e-4"),
+        resolve_target("cpu", 2),
+    )
+    context = TuneContext(dag, target)
+    schedules = filter(None, map(context.realize, context.design_spaces()))
+    assert min(generate(each, target).workspace_bytes for each in schedules) < 16e6

@@ -56,6 +56,10 @@ class Operations:
             return self._cast(args[0], dtype)
         if op == "where":
             return self._where(*args)
+        if op == "nibble":
+            return Operand(
+                self._call(op, dtype, True, *(self.widened(each).text for each in args)), dtype, True
+            )
         if args[0].dtype == "bool":
             return self._logical(op, args)
         is_vector = any(arg.is_vector for arg in args)

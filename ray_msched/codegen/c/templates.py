@@ -123,6 +123,16 @@ VECTOR_FLOAT = {
 # The polynomials are minimax fits whose own error is under 0.1 ulp.
 VECTOR_FLOAT32 = {
     **VECTOR_FLOAT,
+    "nibble": Template(
+        "$I bits, $I centre",
+        """
+        #ifdef __clang__
+        return __builtin_convertvector((bits & 15) - centre, $T);
+        #else
+        $I codes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+        return __builtin_shuffle(__builtin_convertvector(codes - centre, $T), bits);
+        #endif""",
+    ),
     "round": _unary("""
         $T size = @abs(x);
         return @select(size < 0x1p23f, @with_sign(size + 0x1p23f - 0x1p23f, x), x);"""),

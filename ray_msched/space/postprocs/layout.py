@@ -23,6 +23,8 @@ class RewriteLayout:
 
     def apply(self, sch: Schedule) -> bool:
         for stage in list(sch.state.stages):
+            if stage.annotations.pop(notes.IN_PARTS, None) and sch.state.attach_map.loop_of(stage) is None:
+                return False
             if stage.annotations.pop(notes.PACK, None):
                 with suppress(IllegalStep):  # its own producer has been placed; it stays a plain copy
                     _pack(sch, sch.get_stage(stage))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import NamedTuple
 
 from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.dtypes import itemsize
 from ray_msched.ir.index import Division, Index
 from ray_msched.ir.tensor import Previous
 from ray_msched.schedule import LoopRef, Schedule, StageRef
@@ -15,6 +17,7 @@ from ray_msched.space.patterns import Pattern, Walk, fuse_epilogue, is_minor, lo
 from ray_msched.space.protocols import UsesContext
 from ray_msched.space.rules.register_tiles import register_tiles
 
+_LARGEST_WHOLE_COPY = 6 << 20  # in bytes, of an operand that could be packed one matrix at a time
 _LONG_REDUCTION = 256
 _MOST_BLOCKED_LOOPS = 4
 _REUSE_WORTH_WIDENING = 64
@@ -113,7 +116,7 @@ class MultiLevelTiling(UsesContext):
             sch.unroll(registers[0])
         sch.vectorize(registers[-1])
         fuse_epilogue(sch, stage, blocks[-1] if blocking else within[-1])
-        _offer_packing(sch, stage, pattern, vector)
+        _offer_packing(sch, stage, pattern, vector, self.context.target.threads)
 
 
 def _tile_plainly(sch: Schedule, stage: StageRef, pattern: Pattern, lanes: int) -> None:
@@ -149,7 +152,9 @@ def _blockings(pattern: Pattern) -> list[_Blocking | None]:
     return [None, _Blocking(longest), _Blocking(longest, hoists_others=True)]
 
 
-def _offer_packing(sch: Schedule, stage: StageRef, pattern: Pattern, vector: IterDomain) -> None:
+def _offer_packing(
+    sch: Schedule, stage: StageRef, pattern: Pattern, vector: IterDomain, threads: int
+) -> None:
     """A copy, which the search may inline away, of each reused operand that is a vector or narrow."""
     state = sch.state
     constants = {each.tensor for each in state.constant_stages()}
@@ -175,7 +180,22 @@ def _offer_packing(sch: Schedule, stage: StageRef, pattern: Pattern, vector: Ite
         elif definition.working_type(tensor) != tensor.dtype or not _is_in_panels(read, pattern, vector):
             cache = sch.cache_read(stage, tensor)
             sch.annotate(cache, 1, key=notes.PACK)
-            sch.compute_at(cache, sch.sample_compute_location(cache, decision=int(Location.ROOT)))
+            is_large = prod(tensor.capacity) * itemsize(tensor.dtype) > _LARGEST_WHOLE_COPY
+            place = _batch_depth(sch, stage, threads) if is_large else int(Location.ROOT)
+            if place != Location.ROOT:
+                sch.annotate(cache, 1, key=notes.IN_PARTS)
+            sch.compute_at(cache, sch.sample_compute_location(cache, decision=place))
+
+
+def _batch_depth(sch: Schedule, stage: StageRef, threads: int) -> int:
+    """The first loop with a matrix of its own for each thread, or else the root."""
+    pattern, matrices = Pattern(sch.state, sch.get(stage)), 1
+    for depth, loop in enumerate(sch.state.outer_loops(sch.get(stage)) + sch.get(stage).loops):
+        if loop.extent > 1 and not all(each.moves_with(loop) for each in (pattern.write, *pattern.reads)):
+            break
+        if (matrices := matrices * loop.extent) >= max(threads, 2):
+            return depth
+    return int(Location.ROOT)
 
 
 def _is_in_panels(read: Walk, pattern: Pattern, vector: IterDomain) -> bool:
