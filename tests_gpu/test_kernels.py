@@ -124,3 +124,9 @@ def test_an_exported_kernel_runs(gpu, is_real, tmp_path):
         }""")
     subprocess.run(["nvcc", f"-arch={gpu.isa}", "main.cu", "rows.cu", "-o", "main"], cwd=tmp_path, check=True)
     assert subprocess.run([tmp_path / "main"]).returncode == 0
+
+
+def test_one_kernel_serves_every_size():
+    kernel = ms.build("matmul:m=1..20,n=24,k=28", target="cuda")
+    for rows in (1, 7, 20):
+        np.testing.assert_array_equal(kernel(A[:rows], B), A[:rows] @ B)

@@ -146,7 +146,8 @@ def traced(program: ExportedProgram) -> Traced:
 
     shapes = getattr(detect_fake_mode([each.meta["val"] for each in inputs]), "shape_env", None)
     proven = len(shapes.guards) if shapes else 0
-    module = _tidied(functional_graph(run, *(each.meta["val"] for each in inputs)))
+    with torch.backends.mkldnn.flags(False, allow_tf32=None):  # so that recurrent layers decompose
+        module = _tidied(functional_graph(run, *(each.meta["val"] for each in inputs)))
     new = dict(zip(inputs, module.graph.find_nodes(op="placeholder"), strict=True))
     state = [each.all_input_nodes[0] for each in module.graph.nodes if name_of(each) == "copy_"]
     if changed := [each.name for each in given if new[each] in state]:

@@ -19,13 +19,15 @@ from ray_msched.search.workers.pool import WorkerLost
 
 _REACH = 1.15  # times the best: anything slower is not there by bad luck
 FINAL_ROUNDS = 5  # each about as long as a first timing
+_EDGE_ROUNDS = 3  # about what it takes to check a sized kernel at its edges
 _LOSSES = 3
 
 
 def final_seconds(trials: Trials) -> float:
     """About how long the task's final, and the audit of its winner, will take."""
     timed = [leader.job.timed.seconds for leader in trials.leaders if leader.job.timed]
-    return statistics.median(timed or [0.0]) * (FINAL_ROUNDS * max(len(_finalists(trials)), 2) + 1)
+    rounds = FINAL_ROUNDS + _EDGE_ROUNDS * bool(trials.status.dag.sizes)
+    return statistics.median(timed or [0.0]) * (rounds * max(len(_finalists(trials)), 2) + 1)
 
 
 def hold_finals(everyone: Sequence[Trials], services: Services) -> None:

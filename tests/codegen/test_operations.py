@@ -209,3 +209,18 @@ def test_reductions_across_lanes_see_every_position(dtype):
         _, results = executable.run(0, [x])
     for actual, expected in zip(results, (x.sum(1, dtype=dtype), x.max(1), x.min(1)), strict=True):
         assert_same(actual, expected, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_every_nibble_becomes_its_float(dtype):
+    x, values = ms.placeholder((256,), dtype), np.arange(256).astype(dtype)
+    forms = [
+        lambda v: (v & 15).astype("float32") - 8,
+        lambda v: (v >> 4).astype("float32") - 3 - 2,
+        lambda v: (v & 15).astype("float32") - 0.5,
+        lambda v: (v >> 3).astype("float32"),
+    ]
+    sch = ms.Schedule(ms.ComputeDAG([x], [ms.compute((256,), lambda i, f=f: f(x[i])) for f in forms]))
+    for output in sch.dag.outputs:
+        sch.vectorize(sch.split(*sch.get_loops(sch.get_stage(output)), [None, 16])[1])
+    np.testing.assert_array_equal(ms.build(sch)(values), [form(values) for form in forms])

@@ -99,17 +99,19 @@ def test_a_compiler_error_comes_with_its_source_and_command():
         compile_program(replace(program, source=program.source + "nonsense"))
 
 
-def test_export_writes_a_launcher_that_nvcc_compiles(tmp_path):
+@pytest.mark.parametrize("count", ["16", "ms.size('n', 3, 16)"])
+def test_export_writes_a_launcher_that_nvcc_compiles(tmp_path, count):
     require(NVCC)
     from cuda.pathfinder import find_nvidia_binary_utility
 
     (tmp_path / "lookup.py").write_text(
         "import ray_msched as ms\n"
         "def lookup():\n"
-        "    w, at = ms.placeholder((64, 32), 'float16', constant=True), ms.placeholder((16,), 'int32')\n"
+        f"    n = {count}\n"
+        "    w, at = ms.placeholder((64, 32), 'float16', constant=True), ms.placeholder((n,), 'int32')\n"
         "    x, k = ms.placeholder((32, 32), 'float16'), ms.reduce_axis(32)\n"
         "    table = ms.compute((64, 32), lambda i, j: ms.sum(w[i, k] * x[k, j], axis=k))\n"
-        "    peaks = ms.compute((16,), lambda i: ms.max(table[at[i], k], axis=k))\n"
+        "    peaks = ms.compute((n,), lambda i: ms.max(table[at[i], k], axis=k))\n"
         "    return ms.ComputeDAG([w, x, at], [peaks])\n"
     )
     with pytest.raises(SystemExit, match="0"):

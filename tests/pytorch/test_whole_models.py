@@ -3,6 +3,7 @@
 import copy
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -55,6 +56,13 @@ def decoder(compiled_decoder):
 def test_it_gives_eagers_results(kind):
     model, x = seeded(kind), torch.randn(1, 3, 9, 9)
     assert_close(ms.compile_model(model, torch.zeros_like(x), None)(x), model(x))
+
+
+def test_a_recurrent_layer_is_unrolled():
+    model, x = seeded(nn.LSTM, 4, 4), torch.randn(2, 1, 4)
+    with warnings.catch_warnings(action="ignore"):  # torch.export's, of the layer's own attributes
+        kernel = ms.compile_model(model, x, None)
+    assert_close(kernel(x), (model(x)[0], *model(x)[1]))
 
 
 def test_one_kernel_takes_a_prompt_and_then_decodes(decoder):

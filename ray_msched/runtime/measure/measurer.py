@@ -94,17 +94,23 @@ class Measurer:
             self._compare(fixed, [each.at(point) for each in artifacts], cache)
             for point, fixed in problem.sized_cases
         ]
+        faults = self._faults_at_edges(problem, artifacts)
         return [
-            self._fault_at_edges(problem, artifact) or _over_sizes(list(zip(points, timings, strict=True)))
-            for artifact, *timings in zip(artifacts, *rows, strict=True)
+            faults.get(number) or _over_sizes(list(zip(points, timings, strict=True)))
+            for number, timings in enumerate(zip(*rows, strict=True))
         ]
 
-    def _fault_at_edges(self, problem: Problem, artifact: Artifact) -> Measurement | None:
-        for point, fixed in problem.edge_cases(artifact.program):
-            trial = replace(_trial(fixed, artifact.at(point), "whole", "warm", None, None), is_timed=False)
-            if (result := self._ask(fixed, trial)).status != "ok":
-                return _over_sizes([(point, result)])
-        return None
+    def _faults_at_edges(self, problem: Problem, artifacts: Sequence[Artifact]) -> dict[int, Measurement]:
+        """One size at a time, so that its reference is computed once."""
+        checks = [(n, *case) for n, each in enumerate(artifacts) for case in problem.edge_cases(each.program)]
+        faults: dict[int, Measurement] = {}
+        for number, point, fixed in sorted(checks, key=lambda check: list(check[1].values())):
+            trial = replace(
+                _trial(fixed, artifacts[number].at(point), "whole", "warm", None, None), is_timed=False
+            )
+            if number not in faults and (result := self._ask(fixed, trial)).status != "ok":
+                faults[number] = _over_sizes([(point, result)])
+        return faults
 
     def _compare(self, problem: Problem, artifacts: Sequence[Artifact], cache: str) -> list[Measurement]:
         trials = [_trial(problem, artifact, "whole", cache, None, None) for artifact in artifacts]
