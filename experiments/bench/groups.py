@@ -21,7 +21,7 @@ GROUPS = {
     "pipelines": ("blur", "blur_u8", "unsharp", "unsharp_rgb_u8", "harris"),
     "other pipelines": ("blur_u8:border=reflect", "blur_u8:wide=int32", "dilate", "pyramid_down", "grey"),
     "memory": ("matvec", "embedding_bag", "transpose"),
-    "quantised": ("matmul_int8", "matvec_int4", "matvec_int4:constant=False"),
+    "quantised": ("matmul_int8", "matvec_int4", "matvec_int4:constant=False", "matvec_int4:tolerance=1e-4"),
     "attention": tuple(f"attention:mask={mask},tolerance=1e-4" for mask in ("causal", "none", "window")),
     "winograd": tuple(f"convolution:side={56 // n},channels={64 * n},tolerance=1e-4" for n in (1, 2, 4)),
     "algorithms": ("chain:tolerance=1e-4", "cumsum", "centroid_sums", "nearest_centre"),

@@ -26,7 +26,7 @@ from ray_msched.codegen.verify import run_passes
 from ray_msched.ir.domain import SizeDomain
 from ray_msched.ir.index import Index, scaled
 from ray_msched.schedule import Schedule
-from ray_msched.schedule.state import LoopKind
+from ray_msched.schedule.state import PREFETCH, LoopKind
 from ray_msched.target import Target
 
 PASSES = (
@@ -41,8 +41,7 @@ PASSES = (
     widen_early,
     prefetch_rows,
     drop_unread,  # variable by variable, now that they are apart
-    tighten_bounds,  # late, since the other passes learn from tests but not from bounds
-    prefetch_streams,
+    tighten_bounds,  # last, since the other passes learn from tests but not from bounds
 )
 
 
@@ -108,12 +107,15 @@ def lower(sch: Schedule, target: Target, earlier_errors: Sequence[str] = ()) -> 
     state = sch.state
     buffers = Buffers(state, earlier_errors)
     constants = state.constant_stages()
-    nests = []
+    is_streamed = any(stage.annotations.get(PREFETCH) for stage in state.stages)
+    roots = (stage.tensor for stage in constants if state.attach_map.loop_of(stage) is None)
+    nests, stored = [], {buffers.of[tensor] for tensor in (*state.dag.inputs, *roots)}
     for stage in state.stages:
         if state.attach_map.loop_of(stage) is None:
             body = run_passes(
                 NestBuilder(buffers, stage, target).build(), PASSES, target, buffers.around(stage)
             )
+            body = prefetch_streams(body, target, stored) if is_streamed else body
             nests.append(Nest(body, buffers.of[stage.tensor], stage in constants))
     arguments = tuple(buffers.of[tensor] for tensor in (*state.dag.inputs, *state.dag.results))
     return Lowered(arguments, tuple(nests), tuple(buffers.index_errors), state.dag.sizes)

@@ -71,7 +71,7 @@ def _check_block(block: Block, around: Around, points: Mapping[float, _Point]) -
         if isinstance(statement, Store):
             _check_store(statement, around, points)
         elif isinstance(statement, Intrinsic):
-            for place in statement.places if statement.name != "prefetch" else ():  # which reads nothing
+            for place in statement.places:
                 _check_access(replace(place, conditions=statement.conditions or ()), around, points)
         elif isinstance(statement, For):
             _check_block(statement.body, *_entered(statement, around, points))

@@ -17,6 +17,7 @@ from ray_msched.ir.walk import reads
 from ray_msched.pytorch.plan import Plan
 from ray_msched.schedule import Schedule
 from ray_msched.space import TuneContext
+from ray_msched.space.postprocs.layout import Prefetch
 from ray_msched.space.untuned import best_of_each_variant
 from ray_msched.target import Target
 from ray_msched.tuning.kernels import best_of_band, usable_hashes
@@ -32,15 +33,17 @@ def is_out_of_cache(plan: Plan, target: Target) -> bool:
 def programs_for(
     dags: Iterable[ComputeDAG], db: str | os.PathLike[str] | None, target: Target, is_cold: bool
 ) -> dict[str, Program]:
-    """By structural hash. If `is_cold`, records that were timed out of cache come first."""
+    """By structural hash. If `is_cold`, records that were timed out of cache come first, and all prefetch."""
     distinct = {dag.structural_hash: dag for dag in dags}
     modes = ("cold", "warm") if is_cold else ("warm", "cold")
-    return {
-        key: generate_bands(
-            [_tuned(band, db, target, modes) or _default(band, target) for band in bands_of(dag)], target
-        )
-        for key, dag in distinct.items()
-    }
+
+    def schedule(band: ComputeDAG) -> Schedule:
+        sch = _tuned(band, db, target, modes) or _default(band, target)
+        if is_cold:
+            Prefetch().apply(sch)
+        return sch
+
+    return {key: generate_bands(list(map(schedule, bands_of(dag))), target) for key, dag in distinct.items()}
 
 
 def has_records(database: Database, dag: ComputeDAG, target: Target) -> bool:

@@ -201,7 +201,7 @@ class Schedule:
         self._step("decompose_reduction", (stage, loop))
 
     def annotate(self, stage: StageRef, value: IntRef | int | str, *, key: str) -> None:
-        """Leave a note on a stage for a rule or a postproc. It has no effect by itself."""
+        """Leave a note on a stage for a rule or a postproc. Only "prefetch" has an effect by itself."""
         self._step("annotate", (stage, frozen(value)), {"key": key})
 
     def enter_postproc(self) -> None:

@@ -18,6 +18,8 @@ from ray_msched.ir.tensor import Tensor
 from ray_msched.schedule.attach_map import AttachMap
 from ray_msched.schedule.definition import Definition
 
+PREFETCH = "prefetch"  # the one annotation that lowering reads
+
 
 class LoopKind(StrEnum):
     SERIAL = "serial"

@@ -14,6 +14,7 @@ from ray_msched.runtime import Problem, device_lock
 from ray_msched.schedule import Schedule
 from ray_msched.search import Evolutionary, OptunaSearch, ReplayFunc, ReplayTrace, SearchStrategy, Task
 from ray_msched.space import Rewrite, TuneContext, defaults
+from ray_msched.space.postprocs.layout import Prefetch
 from ray_msched.space.untuned import best_of_each_variant
 from ray_msched.target import Target
 from ray_msched.tuning.options import Options
@@ -82,13 +83,16 @@ def make_strategies(options: Options, count: int) -> list[SearchStrategy]:
 
 
 def make_context(options: Options, dag: ComputeDAG, target: Target) -> TuneContext:
+    postprocs = make_parts(options.postprocs, "postproc", lambda: defaults(target).postprocs)
+    if postprocs is None and options.cache == "cold" and target.kind == "cpu":
+        postprocs = [*defaults(target).postprocs, Prefetch()]
     return TuneContext(
         dag,
         target,
         space=_space(options),
         rules=make_parts(options.rules, "rule", lambda: defaults(target).rules),
         mutators=make_parts(options.mutators, "mutator", lambda: defaults(target).mutators),
-        postprocs=make_parts(options.postprocs, "postproc", lambda: defaults(target).postprocs),
+        postprocs=postprocs,
         rewrites=make_parts(options.rewrites, "rewrite", lambda: defaults(target).rewrites),
         seed=options.seed,
     )

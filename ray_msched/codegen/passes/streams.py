@@ -7,12 +7,12 @@ the panel before it is at work, a line at a time, so that waiting for memory and
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
-from ray_msched.codegen.statements import Allocate, Block, For, If, Intrinsic, Store, walk
+from ray_msched.codegen.statements import Allocate, Block, For, If, Intrinsic, Store
 from ray_msched.codegen.values import Buffer, Load, loads_in
 from ray_msched.ir import dtypes
 from ray_msched.ir.domain import IterDomain
@@ -35,15 +35,15 @@ class _Read(NamedTuple):
     lanes: int
 
 
-def prefetch_streams(block: Block, target: Target) -> Block:
+def prefetch_streams(block: Block, target: Target, stored: Collection[Buffer]) -> Block:
+    """`stored` are the buffers that were written before this call."""
     nests = list(_innermost(block, ()))
     tiles = [loops for loops in nests if _is_tile(loops[-1])]
-    own = {buffer for each in walk(block) if isinstance(each, Allocate) for buffer in each.buffers}
     hints: dict[int, list[Load]] = defaultdict(list)  # by the loop's id, since versions may be equal
     for loops in nests if tiles else ():
         by_buffer = defaultdict(list)
         for read in _reads(loops[-1]):
-            if read.buffer not in own:
+            if read.buffer in stored:
                 by_buffer[read.buffer].append(read)
         for reads in by_buffer.values():
             hints[id(loops[-1])] += _just_ahead(reads, loops)
@@ -81,7 +81,12 @@ def _just_ahead(reads: Sequence[_Read], loops: Loops) -> list[Load]:
     buffer, first, _ = reads[0]
     item, step = dtypes.itemsize(buffer.dtype), first.stride(loops[-1].loop) or 0
     repeats = prod(_sharing(first, each.loop) for each in loops)
-    if not 0 < step * item <= _WIDEST_STEP or repeats >= _MANY_READERS or not loops[-1].loop.is_reduction:
+    run = step  # through the reduction's loops, for as long as each goes on where the one inside it ends
+    for each in reversed(loops):
+        if not each.loop.is_reduction or first.stride(each.loop) != run:
+            break
+        run *= each.loop.extent
+    if not 0 < step * item <= _WIDEST_STEP or repeats >= _MANY_READERS or run * item < _AHEAD:
         return []
     lines = {(each.start - each.start.constant, each.start.constant * item // _LINE) for each in reads}
     ordered = sorted(lines, key=repr)
