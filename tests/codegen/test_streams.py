@@ -53,7 +53,7 @@ def test_cold_tuning_prefetches_and_its_record_replays_so(tmp_path):
 
 @pytest.mark.parametrize(
     "spec",
-    ["matmul:m=1..40,n=70,k=50,constant=true", "conv2d:h=9,w=9,ci=20,co=40,constant=true,tolerance=1e-4"],
+    ["matmul:m=1..40,n=400,k=50,constant=true", "conv2d:h=9,w=9,ci=20,co=40,constant=true,tolerance=1e-4"],
 )
 def test_hints_change_no_result(spec, monkeypatch):
     for name in ("_LEAST_BUFFER", "_LEAST_PANEL", "_AHEAD"):
