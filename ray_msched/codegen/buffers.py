@@ -129,7 +129,7 @@ class Buffers:
             return _offset(indices, tensor.shape)
         if writer is None or not isinstance(writer.storage, Box):
             return flatten(indices, tensor.capacity)
-        offsets, shape, folded = writer.storage
+        offsets, shape, folded, _ = writer.storage
         places = [index - self.state.resolve(offset) for index, offset in zip(indices, offsets, strict=True)]
         if folded is not None:
             places[folded] = indices[folded] % shape[folded]

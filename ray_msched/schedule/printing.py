@@ -65,7 +65,7 @@ def summarise(state: State) -> list[object]:
 
     for stage in state.stages:
         layout = (
-            (*stage.storage.shape[-1:], *stage.storage[2:])
+            (*stage.storage.shape[-1:], stage.storage.folded)
             if type(stage.storage) is Box
             else stage.storage is None
         )

@@ -52,11 +52,13 @@ class Box(NamedTuple):
     """Storage that is a row-major box of the tensor, starting at `offsets`.
 
     Along `folded`, it is a ring: an element keeps its place as the box moves on.
+    The last `padding` elements of each row are part of `shape`, but are never computed.
     """
 
     offsets: tuple[Index, ...]
     shape: tuple[int, ...]
     folded: int | None = None
+    padding: int = 0
 
 
 class LoopOrder(NamedTuple):

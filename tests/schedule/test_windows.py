@@ -39,6 +39,19 @@ def test_a_window_needs_a_serial_loop_that_moves_it_forwards():
         sch.slide(doubled)
 
 
+def test_a_window_slides_across_padded_rows_but_not_along_them():
+    sch, doubled, total = pipeline()
+    sch.compute_at(doubled, sch.get_loops(total)[0])
+    sch.pad_storage(doubled, 3)
+    sch.slide(doubled)
+    check(sch)
+    sch, doubled, total = pipeline()
+    sch.compute_at(doubled, sch.get_loops(total)[1])
+    sch.pad_storage(doubled, 3)
+    with pytest.raises(ms.IllegalStep, match="padded"):
+        sch.slide(doubled)
+
+
 def test_edges_move_into_a_copy():
     sch, _, total = pipeline()
     assert sch.get(sch.cache_edges(total, "doubled")).tensor.shape == (22, 24)

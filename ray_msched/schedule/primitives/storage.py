@@ -63,7 +63,8 @@ def pad_storage(state: State, stage: Stage, elements: int) -> None:
         raise IllegalStep(
             f"cannot pad {stage} by {elements}: use compute_at on it first, and give 0 to {_MAX_PADDING}."
         )
-    stage.storage = Box(box.offsets, (*box.shape[:-1], box.shape[-1] + elements))
+    shape = (*box.shape[:-1], box.shape[-1] + elements)
+    stage.storage = box._replace(shape=shape, padding=box.padding + elements)
 
 
 def rewrite_layout(state: State, stage: Stage) -> None:

@@ -72,6 +72,8 @@ def _window(state: State, stage: Stage) -> tuple[IterDomain, int]:
     moving = [dim for dim, offset in enumerate(offsets) if loop in offset.domains]
     if len(moving) != 1 or not _only_grows(offsets[moving[0]], loop):
         raise IllegalStep(f"cannot slide {stage} along {loop}: its box must move forwards, in one dimension.")
+    if box.padding and moving[0] == len(box.shape) - 1:
+        raise IllegalStep(f"cannot slide {stage} along its padded rows: leave out pad_storage.")
     return loop, moving[0]
 
 
