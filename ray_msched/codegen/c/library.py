@@ -67,6 +67,9 @@ class Library:
     def helper(self, name: str, dtype: str, width: int = 1, active: int | None = None) -> str:
         """The C name of a helper for this type. `load` and `store` touch only `active` lanes."""
         function = f"ms_{name}{active or ''}_{_short(dtype, width)}"
+        if name == "splat" and width > 1:  # a macro: inlining so many calls is an eighth of compiling
+            text = f"#define {function}(...) (($E)(__VA_ARGS__) - ($T){{0}})"
+            self._functions[function] = self._filled(text, dtype, width, width)
         if function not in self._functions:
             template = self._template(name, dtype, width, active or width)
             body = textwrap.indent(textwrap.dedent(template.body).strip("\n"), "  ")
@@ -92,8 +95,6 @@ class Library:
         table = templates.VECTOR_FLOAT32 if dtype == "float32" else table
         if name in table:
             return table[name]
-        if name == "splat":
-            return Template("$E x", f"return ($T){{{', '.join('x' * width)}}};")
         if name.startswith("as_"):
             return self._conversion(dtype, name.removeprefix("as_"), width)
         if name == "first":

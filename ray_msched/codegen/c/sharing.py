@@ -20,7 +20,7 @@ typedef void ms_task(void *context, int64_t thread, int64_t threads);
 typedef void ms_launcher(ms_task *task, void *context, int threads);
 
 #ifdef _OPENMP
-#include <omp.h>
+int omp_get_thread_num(void), omp_get_num_threads(void);
 int sched_yield(void);
 #endif
 

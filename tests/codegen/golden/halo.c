@@ -15,8 +15,9 @@
 #else
 #define MS_SHUFFLE(mask, x, ...) __builtin_shuffle(x, (mask){__VA_ARGS__})
 #define MS_BLEND(mask, x, y, ...) __builtin_shuffle(x, y, (mask){__VA_ARGS__})
-/* That pass reads and writes back elements beyond a short loop's end, which may be another thread's. */
-#pragma GCC optimize("no-predictive-commoning", "wrapv", "no-strict-aliasing")
+/* The first pass reads and writes back elements beyond a short loop's end, which may be another thread's.
+   The second is slow to compile long blocks of addresses. */
+#pragma GCC optimize("no-predictive-commoning", "no-tree-bit-ccp", "wrapv", "no-strict-aliasing")
 #endif
 #define MS_RELOAD __asm__ volatile("" ::: "memory")
 #define MS_PARTLY_FILLED(array) __asm__("" : "=m"(array)) /* or a compiler warns that the rest may be read */

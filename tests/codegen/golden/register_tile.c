@@ -15,8 +15,9 @@
 #else
 #define MS_SHUFFLE(mask, x, ...) __builtin_shuffle(x, (mask){__VA_ARGS__})
 #define MS_BLEND(mask, x, y, ...) __builtin_shuffle(x, y, (mask){__VA_ARGS__})
-/* That pass reads and writes back elements beyond a short loop's end, which may be another thread's. */
-#pragma GCC optimize("no-predictive-commoning", "wrapv", "no-strict-aliasing")
+/* The first pass reads and writes back elements beyond a short loop's end, which may be another thread's.
+   The second is slow to compile long blocks of addresses. */
+#pragma GCC optimize("no-predictive-commoning", "no-tree-bit-ccp", "wrapv", "no-strict-aliasing")
 #endif
 #define MS_RELOAD __asm__ volatile("" ::: "memory")
 #define MS_PARTLY_FILLED(array) __asm__("" : "=m"(array)) /* or a compiler warns that the rest may be read */
@@ -32,7 +33,7 @@ typedef void ms_task(void *context, int64_t thread, int64_t threads);
 typedef void ms_launcher(ms_task *task, void *context, int threads);
 
 #ifdef _OPENMP
-#include <omp.h>
+int omp_get_thread_num(void), omp_get_num_threads(void);
 int sched_yield(void);
 #endif
 
@@ -83,9 +84,7 @@ typedef float f32x8 __attribute__((vector_size(32)));
 typedef float f32x8_u __attribute__((vector_size(32), aligned(4)));
 typedef int32_t i32x8 __attribute__((vector_size(32)));
 
-MS_HELPER f32x8 ms_splat_f32x8(float x) {
-  return (f32x8){x, x, x, x, x, x, x, x};
-}
+#define ms_splat_f32x8(...) ((float)(__VA_ARGS__) - (f32x8){0})
 
 MS_HELPER f32x8 ms_select_f32x8(i32x8 mask, f32x8 a, f32x8 b) {
   return (f32x8)((mask & (i32x8)a) | (~mask & (i32x8)b));
