@@ -41,7 +41,7 @@ fuzz: install
 	$(BIN)/python -m tests.pytorch.against_eager
 
 bench: install .venv/.installed-bench
-	$(BIN)/python -m experiments.bench --contestants tuned,untuned,torch,numpy,tvm,tenth,equal
+	$(BIN)/python -m experiments.bench --contestants tuned,untuned,torch,numpy,tvm,twentieth,equal
 	$(BIN)/python -m experiments.bench.groups
 	$(BIN)/python -m experiments.bench.sizes
 

@@ -8,7 +8,14 @@ from typing import Annotated
 
 import typer
 
-from experiments.bench.plan import CONTESTANTS, DEFAULT_CASES, OTHER_CASES, Plan, source_digest
+from experiments.bench.plan import (
+    CONTESTANTS,
+    DEFAULT_CASES,
+    OTHER_CASES,
+    PARTS_OF_TVMS_TIME,
+    Plan,
+    source_digest,
+)
 from experiments.bench.report import write_report
 from experiments.bench.stages import call_overhead, run_case
 from ray_msched.errors import Error
@@ -35,16 +42,22 @@ def main(
     ] = None,
     retime: Annotated[bool, typer.Option(help="Keep the tuned kernels, and race them again.")] = False,
     overhead: Annotated[bool, typer.Option(help="Also measure what one call from Python costs.")] = True,
+    earlier: Annotated[
+        Path | None,
+        typer.Option(exists=True, resolve_path=True, help="A checkout of another version, to tune with too."),
+    ] = None,
 ) -> None:
     """Tune each case, race the contestants, and write report.md and best-so-far.png.
 
-    `tenth` tunes for a tenth of TVM's wall time, and `equal` is TVM's best after only --trials.
+    `tenth` and `twentieth` tune for that part of TVM's wall time. `equal` is TVM's best after only --trials.
     """
     chosen = tuple(name.strip() for name in contestants.split(","))
     if unknown := set(chosen) - set(CONTESTANTS):
         raise Error(f"Unknown contestants {sorted(unknown)}. Choose from {', '.join(CONTESTANTS)}.")
-    if {"tenth", "equal"} & set(chosen) and "tvm" not in chosen:
-        raise Error("The contestants tenth and equal follow from TVM's tuning. Add tvm to --contestants.")
+    if (following := {*PARTS_OF_TVMS_TIME, "equal"} & set(chosen)) and "tvm" not in chosen:
+        raise Error(
+            f"The contestants {sorted(following)} follow from TVM's tuning. Add tvm to --contestants."
+        )
     cases = cases or list(OTHER_CASES if others else DEFAULT_CASES)
     for case in cases:
         workload(case)
@@ -58,6 +71,7 @@ def main(
         tvm_python,
         results.absolute(),
         label or source_digest(),
+        earlier=earlier,
     )
     print(f"Results: {plan.folder}", file=sys.stderr)
     calls = call_overhead(plan) if overhead else None

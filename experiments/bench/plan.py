@@ -25,7 +25,8 @@ OTHER_CASES = (
     "conv2d:h=44,w=44,ci=48,co=96,stride=2,groups=2",
     *(f"experiments/spellings.py:{name}" for name in SAME_AS),
 )
-CONTESTANTS = ("tuned", "untuned", "torch", "numpy", "tvm", "tenth", "equal")
+PARTS_OF_TVMS_TIME = {"tenth": 10, "twentieth": 20}
+CONTESTANTS = ("tuned", "untuned", "torch", "numpy", "tvm", *PARTS_OF_TVMS_TIME, "equal")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Plan:
     results: Path
     label: str
     target: Target = field(default_factory=probe_cpu)
+    earlier: Path | None = None
+    """A checkout of another version of ray-msched, to tune with as well."""
 
     @property
     def machine(self) -> Path:
@@ -49,14 +52,14 @@ class Plan:
     def folder(self) -> Path:
         return self.machine / slug(self.label)
 
-    def environment(self) -> dict[str, str]:
+    def environment(self, checkout: Path = REPOSITORY) -> dict[str, str]:
         """Every contestant gets the same threads, and none a hobbled library."""
         hobbles = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
         pools = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TVM_NUM_THREADS")
         kept = {name: value for name, value in os.environ.items() if name not in hobbles}
         # By default glibc can hand a large output back to the system after each call, and fault it in again.
         kept |= {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
-        return kept | dict.fromkeys(pools, str(self.target.threads)) | {"PYTHONPATH": str(REPOSITORY)}
+        return kept | dict.fromkeys(pools, str(self.target.threads)) | {"PYTHONPATH": str(checkout)}
 
 
 def slug(text: str) -> str:

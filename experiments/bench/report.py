@@ -10,14 +10,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from experiments.bench.plan import Plan
+from experiments.bench.plan import PARTS_OF_TVMS_TIME, Plan
 from experiments.bench.stages import CaseResult
 from experiments.bench.tvm_cases import named_operator
 
 Results = dict[str, CaseResult]
 Column = Callable[[CaseResult], float | None]
 
-_COLOURS = {"tuned": "C0", "tenth": "C2", "tvm": "C1"}
+_COLOURS = {"tuned": "C0", "tenth": "C2", "twentieth": "C2", "earlier": "C4", "tvm": "C1"}
 
 
 def write_report(plan: Plan, results: Results, overhead: dict[str, float] | None) -> str:
@@ -30,9 +30,11 @@ def write_report(plan: Plan, results: Results, overhead: dict[str, float] | None
     ]
     if any("tvm" in result.seconds for result in results.values()):
         sections += [
-            f"TVM had {plan.tvm_trials} trials. Tenth had a tenth of its wall time.",
+            f"TVM had {plan.tvm_trials} trials. A tenth or a twentieth is that part of its wall time.",
             _table(results, _AGAINST_TVM),
         ]
+    if plan.earlier:
+        sections += [f"Earlier is the version in {plan.earlier.name}.", _table(results, _AGAINST_EARLIER)]
     if overhead:
         times = ", ".join(f"{name} {seconds * 1e6:.2f} µs" for name, seconds in overhead.items())
         ratio = overhead["kernel on arrays"] / overhead["np.add"]
@@ -85,8 +87,10 @@ _SPEED_UPS = {
     "Untuned against the library": _ratio(_library, _time("untuned")),
     "TVM against the library": _ratio(_library, _time("tvm")),
     "Tuned against TVM": _ratio(_time("tvm"), _time("tuned")),
-    "Tenth against TVM": _ratio(_time("tvm"), _time("tenth")),
+    **{f"{part.title()} against TVM": _ratio(_time("tvm"), _time(part)) for part in PARTS_OF_TVMS_TIME},
     "Tuned against TVM at equal trials": _ratio(_time("equal"), _time("tuned")),
+    "Tuned against the earlier version": _ratio(_time("earlier"), _time("tuned")),
+    "Tuning against the earlier version's": _ratio(_wall("earlier"), _wall("tuned")),
 }
 _AGAINST_LIBRARIES: list[tuple[str, str, Column]] = [
     ("PyTorch µs", "{:,.1f}", _micro("torch")),
@@ -103,11 +107,23 @@ _AGAINST_LIBRARIES: list[tuple[str, str, Column]] = [
 _AGAINST_TVM: list[tuple[str, str, Column]] = [
     ("TVM µs", "{:,.1f}", _micro("tvm")),
     ("TVM tuning s", "{:.0f}", _wall("tvm")),
-    ("Tenth µs", "{:,.1f}", _micro("tenth")),
-    ("Tenth tuning s", "{:.0f}", _wall("tenth")),
-    ("Tenth speed-up", "{:.2f}×", _SPEED_UPS["Tenth against TVM"]),
+    *(
+        column
+        for part in PARTS_OF_TVMS_TIME
+        for column in (
+            (f"{part.title()} µs", "{:,.1f}", _micro(part)),
+            (f"{part.title()} tuning s", "{:.0f}", _wall(part)),
+            (f"{part.title()} speed-up", "{:.2f}×", _SPEED_UPS[f"{part.title()} against TVM"]),
+        )
+    ),
     ("TVM at equal trials µs", "{:,.1f}", _micro("equal")),
     ("Tuned speed-up on that", "{:.2f}×", _SPEED_UPS["Tuned against TVM at equal trials"]),
+]
+_AGAINST_EARLIER: list[tuple[str, str, Column]] = [
+    ("Earlier µs", "{:,.1f}", _micro("earlier")),
+    ("Tuned speed-up on that", "{:.2f}×", _SPEED_UPS["Tuned against the earlier version"]),
+    ("Earlier tuning s", "{:.0f}", _wall("earlier")),
+    ("Tuning s", "{:.0f}", _wall("tuned")),
 ]
 
 

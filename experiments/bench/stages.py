@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from experiments.bench.plan import Plan, slug
+from experiments.bench.plan import PARTS_OF_TVMS_TIME, REPOSITORY, Plan, slug
 from experiments.bench.race import Entry, race
 from experiments.bench.roofline import write_probes
 from experiments.bench.tvm_cases import named_operator, tvm_definition
@@ -90,12 +90,19 @@ def _prepare(plan: Plan, spec: str, folder: Path) -> tuple[dict[str, list[Entry]
                 best, records = where / f"best-of-{first}", {"work": str(where / "work"), "first": first}
                 run_job(plan, "build_tvm", best, task | records, plan.tvm_python)
                 entries[name] = [Entry("tvm", str(best / "kernel.so"))]
-        budgets["tenth"] = None, round(max(_LEAST_BUDGET_SECONDS, tunings["tvm"][0]["wall_seconds"] / 10), 1)
+        wall_seconds = tunings["tvm"][0]["wall_seconds"]
+        for name, parts in PARTS_OF_TVMS_TIME.items():
+            budgets[name] = None, round(max(_LEAST_BUDGET_SECONDS, wall_seconds / parts), 1)
+    budgets = {name: budget for name, budget in budgets.items() if name in plan.contestants}
+    if plan.earlier:
+        budgets["earlier"] = plan.trials, plan.seconds
     for name, (trials, seconds) in budgets.items():
-        for seed in range(plan.seeds) if name in plan.contestants else ():
-            where = folder / f"trials={trials}-seconds={seconds}-seed={seed}"
+        checkout = plan.earlier if plan.earlier and name == "earlier" else REPOSITORY
+        prefix = "" if checkout == REPOSITORY else f"{slug(checkout.name)}-"
+        for seed in range(plan.seeds):
+            where = folder / f"{prefix}trials={trials}-seconds={seconds}-seed={seed}"
             settings = {"spec": spec, "seed": seed, "trials": trials, "seconds": seconds}
-            tunings.setdefault(name, []).append(run_job(plan, "tune", where, settings))
+            tunings.setdefault(name, []).append(run_job(plan, "tune", where, settings, checkout=checkout))
             entries.setdefault(name, []).append(Entry("kernel", str(where / "kernel")))
     if "untuned" in plan.contestants:
         run_job(plan, "build", folder / "untuned", {"spec": spec})
@@ -108,7 +115,12 @@ def _prepare(plan: Plan, spec: str, folder: Path) -> tuple[dict[str, list[Entry]
 
 
 def run_job(
-    plan: Plan, job: str, folder: Path, settings: dict[str, Any], python: str = sys.executable
+    plan: Plan,
+    job: str,
+    folder: Path,
+    settings: dict[str, Any],
+    python: str = sys.executable,
+    checkout: Path = REPOSITORY,
 ) -> Any:
     """Runs in a fresh process, from an empty folder and an empty compile cache."""
     if not (folder / "result.json").exists():
@@ -117,9 +129,9 @@ def run_job(
         folder.mkdir(parents=True)
         with tempfile.TemporaryDirectory() as cache, open(folder / "log.txt", "w") as log:
             command = [python, "-m", "experiments.bench.jobs", job, str(folder), json.dumps(settings)]
-            environment = plan.environment() | {"RAY_MSCHED_CACHE": cache}
+            environment = plan.environment(checkout) | {"RAY_MSCHED_CACHE": cache}
             try:
-                subprocess.run(command, env=environment, stdout=log, stderr=log, check=True)
+                subprocess.run(command, cwd=checkout, env=environment, stdout=log, stderr=log, check=True)
             except (OSError, subprocess.CalledProcessError) as error:
                 last = (folder / "log.txt").read_text().strip().rpartition("\n")[2] or error
                 hint = " TVM needs the [bench] extra, or --tvm-python." if job.endswith("tvm") else ""
