@@ -4,7 +4,7 @@ Counts and sizes are stored as `log2(1 + x)`; shares and flags as they are. Save
 each column's place and meaning, so a new version only adds columns at the end.
 """
 
-FEATURE_VERSION = 2
+FEATURE_VERSION = 3
 
 # The first operands by traffic, zero-padded. The buffer that is written comes first.
 BUFFER_SLOTS = 3
@@ -73,6 +73,35 @@ FEATURE_NAMES: tuple[str, ...] = (
     "global_sectors",
     "coalescing",
     "uses_tensor_cores",
+    # Version 3 begins here. All are zero on a GPU.
+    "lanes",
+    "narrowest_item",
+    "statement_cycles",
+    "reads",
+    "conversions",
+    "indirect_reads",
+    "spills",
+    "foreign_bytes",
+    "set_conflicts",
+    "step_bytes",
+    "tile_stores",
+    "parallel_loops",
+    "code_size",
+    "step_cycles",
+    "divided_lanes",
+    "divided_rows",
+    "tested_lanes",
+    "tested_rows",
+    "tested_share",
+    "stores",
+    "input_bytes",
+    "uses_dot_products",
+    "folds_lanes",
+    "is_output",
+    "is_attached",
+    "is_sliding",
+    "is_sequential",
+    "is_cold",
 )
 
 # Shares and flags, which are stored as they are.
@@ -86,5 +115,11 @@ PLAIN_FEATURES = (
     "is_gpu",
     "coalescing",
     "uses_tensor_cores",
+    "tested_share",
+    *FEATURE_NAMES[FEATURE_NAMES.index("uses_dot_products") :],
 )
-COLUMNS_BY_VERSION = {1: FEATURE_NAMES.index("edge_slowdown"), 2: len(FEATURE_NAMES)}
+COLUMNS_BY_VERSION = {
+    1: FEATURE_NAMES.index("edge_slowdown"),
+    2: FEATURE_NAMES.index("lanes"),
+    3: len(FEATURE_NAMES),
+}

@@ -68,8 +68,8 @@ class Network:
             "level": (1,),
         }
         added, found = [columns] * (INPUTS - 1 - columns), dict(found)
-        for name in found.keys() & {"first", "linear", "relevance", "centre"} if added else ():
-            found[name] = np.insert(found[name], added, name == "relevance", axis=0)
+        for name in found.keys() & {"first", "linear", "relevance", "centre", "seen"} if added else ():
+            found[name] = np.insert(found[name], added, name == "relevance", axis=int(name == "seen"))
         for name, values in found.items():
             if values.shape != shapes.get(name) or not np.isfinite(values).all():
                 raise ValueError(f"its tensor {name!r} is malformed")

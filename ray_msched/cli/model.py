@@ -48,17 +48,18 @@ def collect(
     held_out: Annotated[list[str] | None, typer.Option(help="A workload to judge models on.")] = None,
     rounds: Annotated[int, typer.Option(min=1, help="Shards for each workload, on varying targets.")] = 1,
     samples: Annotated[int, typer.Option(min=2, help="Candidates in each shard for training.")] = 72,
+    cache: Annotated[str, typer.Option(help="warm, or cold for inputs that will not be in cache.")] = "warm",
 ) -> None:
     """Measure candidates on this machine. The same command resumes an interrupted run."""
     from ray_msched.corpus import collect as collecting
-    from ray_msched.corpus.workloads import HELD_OUT, TRAINING
     from ray_msched.operators import workload
 
-    lists = (specs or (), held_out or ()) if specs or held_out else (TRAINING, HELD_OUT)
-    training, held = ([workload(spec) for spec in each] for each in lists)
-    for path, shard in collecting.collect(
-        collecting.assignments(training, held, rounds), out.expanduser(), samples
-    ):
+    if specs or held_out:
+        training, held = ([workload(spec) for spec in each or ()] for each in (specs, held_out))
+        todo = collecting.assignments(training, held, rounds, cache)
+    else:
+        todo = collecting.shipped_assignments(rounds)
+    for path, shard in collecting.collect(todo, out.expanduser(), samples):
         print(f"{path}: {len(shard.samples)} of {shard.dag.name} on {shard.target}", flush=True)
 
 

@@ -1,6 +1,28 @@
 """The workloads behind the shipped weights. None has a shape of the benchmark's."""
 
-# Attention, pooling and three-dimensional convolution are held out as whole families.
+# Of the workloads that are drawn at random, how many of each family are timed warm, and how many cold.
+# Pooling and three-dimensional convolution are held out as whole families.
+DRAWN = {
+    "matmul": (10, 0),
+    "batch_matmul": (8, 0),
+    "dense": (10, 6),
+    "conv1d": (6, 0),
+    "conv2d": (18, 4),
+    "grouped": (20, 0),
+    "depthwise": (20, 0),
+    "winograd": (6, 2),
+    "transposed": (8, 0),
+    "rows": (12, 0),
+    "attention": (10, 0),
+    "sized": (4, 0),
+    "pipeline": (16, 0),
+    "integers": (8, 0),
+    "quantised": (8, 4),
+    "scan": (6, 0),
+    "indexed": (6, 0),
+    "graph": (20, 0),
+}
+
 HELD_OUT = (
     "attention:heads=4,seq=80,dim=48",
     "max_pool2d:h=60,w=60,c=48,kernel=3,stride=2,padding=1",

@@ -14,7 +14,7 @@ import numpy as np
 from ray_msched.errors import Error
 from ray_msched.runtime import Measurement
 from ray_msched.search.candidate import Candidate
-from ray_msched.search.selection import choose_batch
+from ray_msched.search.selection import RANDOM_SHARE, choose_batch
 from ray_msched.search.strategy import BATCH_SIZE, Ledger, Proposal, SearchSetup, SearchStrategy
 from ray_msched.search.workers.pool import WorkerLost
 from ray_msched.search.workers.population import DESCENT, Generation, Order, Population, featurised
@@ -41,18 +41,27 @@ class Evolutionary(SearchStrategy):
     """Before each batch, breeds `generations` generations of `population` children.
 
     Both follow the budget unless given. The last `descent_share` of the budget goes to coordinate
-    descent: the neighbours of the best schedule, in the model's order.
+    descent: the neighbours of the best schedule, in the model's order. About `random_share` of the other
+    trials are random samples.
     """
 
     name = "evolutionary"
     proposes_first = True
 
     def __init__(
-        self, *, population: int | None = None, generations: int | None = None, descent_share: float = 0.2
+        self,
+        *,
+        population: int | None = None,
+        generations: int | None = None,
+        descent_share: float = 0.2,
+        random_share: float = RANDOM_SHARE,
     ) -> None:
         counts_fit = all(n is None or (isinstance(n, int) and n > 0) for n in (population, generations))
-        if not counts_fit or not 0 <= descent_share <= 1:
-            raise Error("Give population and generations of at least 1, and a descent_share from 0 to 1.")
+        if not counts_fit or not (0 <= descent_share <= 1 and 0 <= random_share <= 1):
+            raise Error(
+                "Give population and generations of at least 1, and each share as a number from 0 to 1."
+            )
+        self.random_share = random_share
         self.population, self.generations, self.descent_share = population, generations, descent_share
 
     def pre_tuning(self, setup: SearchSetup) -> None:
@@ -198,9 +207,8 @@ class Evolutionary(SearchStrategy):
         # Until the model has seen measurements, variety is worth more than its opinion.
         spread = 0.0 if neighbours else max(0.5 * 0.7**self._batches, 0.1)
         self._batches += 1
-        batch = self._take(
-            [pool[place] for place in choose_batch(pool, self._batch_size(), spread, self._rng)], ranked
-        )
+        places = choose_batch(pool, self._batch_size(), spread, self._rng, self.random_share)
+        batch = self._take([pool[place] for place in places], ranked)
         taken = self._ledger.taken
         island.members = [each for each in ranked if each.origin != DESCENT and each.fingerprint not in taken]
         return batch

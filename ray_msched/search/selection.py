@@ -9,10 +9,16 @@ import numpy as np
 
 from ray_msched.search.candidate import Candidate
 
-_RANDOM_SHARE = 0.06
+RANDOM_SHARE = 0.06
 
 
-def choose_batch(ranked: Sequence[Candidate], size: int, spread: float, rng: random.Random) -> list[int]:
+def choose_batch(
+    ranked: Sequence[Candidate],
+    size: int,
+    spread: float,
+    rng: random.Random,
+    random_share: float = RANDOM_SHARE,
+) -> list[int]:
     """Positions in `ranked`, which is best first.
 
     Each pick is the best candidate that is not close to an earlier pick. Close means nearer, in
@@ -29,7 +35,7 @@ def choose_batch(ranked: Sequence[Candidate], size: int, spread: float, rng: ran
         nearest = distances[chosen].min(axis=0)
         nearest[chosen] = -1
         unused = [place for place in sampled if place not in chosen]
-        if unused and rng.random() < _RANDOM_SHARE:
+        if unused and rng.random() < random_share:
             chosen.append(rng.choice(unused))
             continue
         threshold = typical[int(spread * (len(chosen) / size) ** 2 * len(typical))]

@@ -12,6 +12,7 @@ from cost_models import MlpModel, RandomModel
 from ray_msched.corpus import collect
 from ray_msched.corpus.evaluate import CEILING, evaluate, split
 from ray_msched.corpus.lessons import lesson_of
+from ray_msched.corpus.recorded import read_spaces
 from ray_msched.corpus.shards import SHIPPED, Sample, Shard, read_shards
 from ray_msched.corpus.workloads import HELD_OUT, TRAINING
 from ray_msched.space import TuneContext
@@ -33,9 +34,10 @@ def test_the_shipped_data_has_none_of_the_benchmarks_shapes(shipped):
 
     benchmark = {shapes(ms.workload(spec)) for spec in (*DEFAULT_CASES, *OTHER_CASES[:6], *SAME_AS.values())}
     assert benchmark.isdisjoint(shapes(shard.dag) for shard in shipped)
-    assert (
-        len({shard.dag.structural_hash for shard in shipped if not shard.is_held_out}) == len(TRAINING) >= 60
-    )
+    learned = {shard.dag.structural_hash: shard.dag for shard in shipped if not shard.is_held_out}
+    assert MlpModel().trained_on == set(learned) and len(learned) > 200
+    assert not any(word in dag.name for dag in learned.values() for word in ("pool", "conv3d"))
+    assert {space.dag.structural_hash for space in read_spaces("shipped")}.isdisjoint(learned)
     assert len({shard.target.isa for shard in shipped}) > 1 < len({shard.target.threads for shard in shipped})
     assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 15_000_000
     assert not set(HELD_OUT) & set(TRAINING)

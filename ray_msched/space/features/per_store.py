@@ -5,27 +5,42 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain
+from math import isclose, prod
+from typing import NamedTuple
 
 import numpy as np
 
 from cost_models.features import BUFFER_SLOTS, FEATURE_NAMES, PLAIN_FEATURES
+from ray_msched.ir import dtypes
 from ray_msched.ir.domain import IterDomain
+from ray_msched.ir.tensor import Tensor
 from ray_msched.schedule.primitives.windows import computed_share
-from ray_msched.schedule.state import Box, LoopKind, LoopOrder, Stage, State
+from ray_msched.schedule.state import PREFETCH, Box, LoopKind, LoopOrder, Stage, State
 from ray_msched.schedule.tiles import lanes_of
 from ray_msched.space import costs
 from ray_msched.space.candidate import MeasureCandidate
 from ray_msched.space.features.gpu import gpu_rows
+from ray_msched.space.features.irregular import divided_reads, tests_in_tile
 from ray_msched.space.features.summary import Summary, summarise
 from ray_msched.space.features.tile import Tile
-from ray_msched.space.features.traffic import Footprint, LoopSteps, Moves, traffic
+from ray_msched.space.features.traffic import Footprint, LoopSteps, Moves, Steps, traffic
 from ray_msched.space.patterns import volume
 from ray_msched.space.protocols import PartContext
 from ray_msched.target import GpuTarget, Target
 
 _IS_PLAIN = np.array([name in PLAIN_FEATURES for name in FEATURE_NAMES])
-_NO_GPU = (0.0,) * (len(FEATURE_NAMES) - FEATURE_NAMES.index("is_gpu"))
+_NO_GPU = (0.0,) * (FEATURE_NAMES.index("lanes") - FEATURE_NAMES.index("is_gpu"))
 _NO_BUFFER = (0.0,) * 6
+
+
+class _Whole(NamedTuple):
+    """What all the rows of a candidate share."""
+
+    stores: int
+    input_bytes: int
+    is_cold: bool
+    pieces: dict[Tensor, float]
+    """For what a call has computed so far outside any loop, into how many stretches the threads cut it."""
 
 
 class PerStoreFeature:
@@ -41,12 +56,19 @@ def store_features(state: State, target: Target) -> np.ndarray:
         rows = gpu_rows(state, target)
     else:
         steps, constants = LoopSteps(state), state.constant_stages()
-        rows = [_row(state, stage, target, steps) for stage in state.stages if stage not in constants]
+        stages = [stage for stage in state.stages if stage not in constants]
+        whole = _Whole(
+            len(stages),
+            sum(prod(each.capacity) * dtypes.itemsize(each.dtype) for each in state.dag.inputs),
+            any(stage.annotations.get(PREFETCH) for stage in state.stages),
+            {},
+        )
+        rows = [_row(state, stage, target, steps, whole) for stage in stages]
     values = np.array(rows or [[0.0] * len(FEATURE_NAMES)], dtype=np.float32)
     return np.where(_IS_PLAIN, values, np.log2(values + 1))
 
 
-def _row(state: State, stage: Stage, target: Target, steps: LoopSteps) -> list[float]:
+def _row(state: State, stage: Stage, target: Target, steps: LoopSteps, whole: _Whole) -> list[float]:
     definition, kinds = stage.definition, state.kinds
     lanes = lanes_of(stage, target)
     summary = definition.remember(lanes, partial(summarise, lanes=lanes))
@@ -55,7 +77,8 @@ def _row(state: State, stage: Stage, target: Target, steps: LoopSteps) -> list[f
     parts = steps.parts.get(nest[0]) if nest else None
     loops = [loop for loop in reversed(nest[1:] if parts else nest) if loop.extent > 1] + (parts or [])[::-1]
     unrolled = {loop for loop in stage.loops if kinds.get(loop) is LoopKind.UNROLLED}
-    footprints = _footprints(state, stage, summary, steps, loops, unrolled)
+    axes = [steps.of_index(index) for index in stage.point]
+    footprints = _footprints(state, stage, summary, steps, axes, loops, unrolled)
 
     # Work. Tails and clipped regions make the loops promise more iterations than they run.
     promised, needed, outer_iterations = volume(nest), volume(definition.all_axes), volume(outer)
@@ -77,7 +100,8 @@ def _row(state: State, stage: Stage, target: Target, steps: LoopSteps) -> list[f
         repeats.append(repeats[-1] / loop.extent if repeats[-1] > loop.extent else 1.0)
     from_l2, l1_set = traffic(footprints, claimed, repeats, costs.USABLE_L1 * target.l1_bytes)
     from_l3, l2_set = traffic(footprints, claimed, repeats, costs.USABLE_L2 * target.l2_bytes)
-    memory = exchanged = shared_lines = 0.0
+    memory = exchanged = foreign = shared_lines = 0.0
+    pieces = [each.pieces(parts[0], target.threads) if parts else 1.0 for each in footprints]
     buffers: list[tuple[float, ...]] = []
     for position, (operand, each) in enumerate(zip(summary.operands, footprints, strict=True)):
         near, far, writer = from_l2[position], from_l3[position], state.writers.get(operand.tensor)
@@ -85,8 +109,10 @@ def _row(state: State, stage: Stage, target: Target, steps: LoopSteps) -> list[f
             # A thread's own small buffer stays in its cache, whichever stage wrote it.
             near *= each.bytes > target.l1_bytes / 2
             far *= each.bytes > target.l2_bytes / 2
-        elif writer and position and jobs > 1:
-            exchanged += each.bytes
+        elif position and operand.tensor in whole.pieces:
+            exchanged += each.bytes * (jobs > 1)
+            is_cut_alike = isclose(pieces[position], whole.pieces[operand.tensor], rel_tol=0.25)
+            foreign += 0 if is_cut_alike else each.bytes * (0.5 if pieces[position] else 1)
         memory += costs.memory_cycles(
             near, far, each.run_bytes if each.run_bytes < each.bytes else None, not position
         )
@@ -94,7 +120,9 @@ def _row(state: State, stage: Stage, target: Target, steps: LoopSteps) -> list[f
         buffers.append((each.bytes, accesses, each.stride, each.run_bytes, near, far))
     if parts and not footprints[0].is_aligned:
         writes = volume(definition.reduce_axes) / (tile.length or 1)
-        shared_lines = footprints[0].pieces(parts[0], target.threads) * writes
+        shared_lines = pieces[0] * writes
+    if not outer:
+        whole.pieces[summary.operands[0].tensor] = pieces[0]
     memory += shared_lines * costs.SHARED_LINE
     overhead += exchanged * costs.FROM_OTHER_CORE
     buffers[1:] = sorted(buffers[1:], key=lambda columns: (columns[2] == 0, -columns[4]))
@@ -147,6 +175,35 @@ def _row(state: State, stage: Stage, target: Target, steps: LoopSteps) -> list[f
         exchanged,
         shared_lines,
         *_NO_GPU,
+        lanes,
+        min(operand.item for operand in summary.operands),
+        summary.vector_cycles,
+        sum(operand.reads for operand in summary.operands[1:]),
+        summary.conversions,
+        summary.indirect_reads,
+        tile.spills(target.vector_registers),
+        foreign,
+        max(
+            room / touched
+            for each in footprints
+            for room, touched in zip(each.room, each.levels, strict=True)
+        ),
+        max((each.step_bytes(tile.serial) for each in footprints[1:]), default=0),
+        tile.stores,
+        len(steps.parts),
+        volume(tile.unrolled) * tile.vectors * (summary.cheap_ops + summary.costly_ops + 1),
+        compute * tile.rows * tile.width / max(iterations, 1),
+        *divided_reads(summary, axes, tile),
+        *tests_in_tile(definition, axes, tile),
+        whole.stores,
+        whole.input_bytes,
+        summary.uses_dot_products,
+        bool(tile.vector and tile.vector.is_reduction),
+        state.is_output(stage),
+        bool(outer),
+        isinstance(stage.storage, Box) and stage.storage.folded is not None,
+        definition.is_sequential,
+        whole.is_cold,
     ]
 
 
@@ -155,10 +212,10 @@ def _footprints(
     stage: Stage,
     summary: Summary,
     steps: LoopSteps,
+    axes: list[Steps],
     loops: list[IterDomain],
     unrolled: set[IterDomain],
 ) -> list[Footprint]:
-    axes = [steps.of_index(index) for index in stage.point]
     footprints = []
     for operand in summary.operands:
         writer = state.writers.get(operand.tensor)

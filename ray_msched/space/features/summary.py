@@ -41,6 +41,9 @@ class Summary(NamedTuple):
     density: float  # the share of a reduction's steps that its conditions let through
     vector_cycles: float
     scalar_cycles: float
+    conversions: int
+    indirect_reads: int
+    uses_dot_products: bool
 
 
 def summarise(definition: Definition, lanes: int) -> Summary:
@@ -71,6 +74,9 @@ def summarise(definition: Definition, lanes: int) -> Summary:
         density_of(definition),
         accumulate + sum(operation_cycles(op, lanes) for op in ops),
         accumulate + sum(operation_cycles(op, 1) for op in ops),
+        sum(op.op == "cast" for op in ops),
+        sum(access.affine_indices is None for access in definition.reads),
+        is_op(term, *DOT_PRODUCTS),
     )
 
 

@@ -34,13 +34,14 @@ class Tile:
         self.vectors = -(-self.width // lanes)
         self.inner_extent = vector.extent / self.width if vector else 1.0  # of the innermost serial loop
         self.rows = self.steps = 1
+        self.serial: IterDomain | None = None
         self.unrolled: list[IterDomain] = []
         unrolled = self.unrolled
         for loop in loops[1:] if vector else loops:
             if self.inner_extent > 1:
                 break
             if kinds.get(loop) is not LoopKind.UNROLLED:
-                self.inner_extent = loop.extent
+                self.serial, self.inner_extent = loop, loop.extent
                 break
             unrolled.append(loop)
             if loop.is_reduction:
@@ -90,12 +91,15 @@ class Tile:
             added += (whole // size + part) * size / whole - 1
         return max(added, 0.0)
 
+    def spills(self, registers: int) -> float:
+        return max(0, self.rows * self.vectors + self.held + 1 - registers) if self.length else 0
+
     def cycles(self, iterations: float, registers: int) -> tuple[float, float]:
         """For that many scalar iterations: the cycles in the tile, and those in the loops around it."""
         summary, vector, statements = self.summary, self.vector, self.rows * self.vectors
         arithmetic = statements * (summary.vector_cycles if vector else summary.scalar_cycles)
         arithmetic *= costs.TESTED if summary.conditions else 1
-        spills = max(0, statements + self.held + 1 - registers) if self.length else 0
+        spills = self.spills(registers)
         gathered = self.gathers * self.lanes
         step = costs.step_cycles(
             arithmetic + gathered / 2, self.loads + gathered + 3 * spills, self.length > 0

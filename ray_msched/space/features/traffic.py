@@ -125,8 +125,14 @@ class Footprint:
 
     def pieces(self, loop: IterDomain, threads: int) -> float:
         """Into how many separate stretches of memory the operand falls when threads divide that loop."""
-        stride = sum(step * self.strides[dim] for dim, step in self.moves.get(loop, ()))
+        stride = self._stride(loop)
         return self.size / (stride * max(1, loop.extent // threads)) if stride >= 1 else 0.0
+
+    def step_bytes(self, loop: IterDomain | None) -> float:
+        return self._stride(loop) * self.bytes / self.size if loop else 0.0
+
+    def _stride(self, loop: IterDomain) -> float:
+        return sum(step * self.strides[dim] for dim, step in self.moves.get(loop, ()))
 
 
 def traffic(
