@@ -20,6 +20,7 @@ from ray_msched.search.workers.pool import WorkerLost
 from ray_msched.search.workers.population import DESCENT, Generation, Order, Population, featurised
 
 _ELITES = 8
+_FIRST_ROUND = 3  # times the generations, where there is no schedule to start from
 _BARREN_ROUNDS = 2  # with nothing to offer, before the space counts as exhausted
 _LOSSES = 8  # in a row, before a population is taken to be killing its own process
 
@@ -139,7 +140,9 @@ class Evolutionary(SearchStrategy):
 
     def _begin_round(self, island: _Island) -> None:
         island.ready, island.is_descending = False, self._descending()
-        island.generations_left = 1 if island.is_descending else self._generations
+        has_start = self._batches or self._elites or self.setup.first
+        generations = self._generations * (1 if has_start else _FIRST_ROUND)
+        island.generations_left = 1 if island.is_descending else generations
         self._order(island)
 
     def _order(self, island: _Island) -> None:
