@@ -45,8 +45,9 @@ bench: install .venv/.installed-bench
 	$(BIN)/python -m experiments.bench.groups
 	$(BIN)/python -m experiments.bench.sizes
 
-bench-quick: install
-	$(BIN)/python -m experiments.bench --seeds 1 --trials 64 --rounds 3 --contestants tuned,torch,numpy
+bench-quick: install .venv/.installed-bench
+	$(BIN)/python -m experiments.bench C2D SFM matmul:m=509,n=521,k=523 --seeds 1 --trials 64 --rounds 3 --contestants tuned,torch,numpy
+	$(BIN)/python -m experiments.bench.groups --quick --seconds 10 --rounds 3
 
 bench-gpu: install
 	$(BIN)/python -m experiments.gpu_bench

@@ -36,13 +36,14 @@ def main(
     seconds: Annotated[float, typer.Option(min=0, help="Of tuning for each case; 0 for none.")] = 60,
     rounds: Annotated[int, typer.Option(min=1)] = 7,
     results: Annotated[Path, typer.Option()] = Path(__file__).parents[1] / "results",
+    quick: Annotated[bool, typer.Option("--quick", help="Only the first case of each group.")] = False,
 ) -> None:
     plan = Plan((), 1, 0, seconds, rounds, 0, sys.executable, results.absolute(), source_digest())
     print(
         "| Case | Fastest peer | Peer, ms | Tuned, ms | Speed-up | Untuned |\n|---|---|---:|---:|---:|---:|"
     )
     for name in names or GROUPS:
-        speedups = [run_case(plan, case) for case in GROUPS.get(name, [name])]
+        speedups = [run_case(plan, case) for case in GROUPS.get(name, [name])[: 1 if quick else None]]
         if len(speedups) > 1:
             tuned, untuned = map(statistics.geometric_mean, zip(*speedups, strict=True))
             print(f"| **{name}**, geometric mean | | | | **{tuned:.2f}×** | {untuned:.2f}× |")

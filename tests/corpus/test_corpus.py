@@ -13,7 +13,7 @@ from ray_msched.corpus import collect
 from ray_msched.corpus.evaluate import CEILING, evaluate, split
 from ray_msched.corpus.lessons import lesson_of
 from ray_msched.corpus.recorded import read_spaces
-from ray_msched.corpus.shards import SHIPPED, Sample, Shard, read_shards
+from ray_msched.corpus.shards import SHIPPED, Sample, Shard, read_shards, read_table
 from ray_msched.corpus.workloads import HELD_OUT, TRAINING
 from ray_msched.space import TuneContext
 from ray_msched.target import probe_cpu
@@ -22,7 +22,12 @@ from tests.search.stand_ins import MATMUL, TILES, simulate
 
 @pytest.fixture(scope="module")
 def shipped():
-    return read_shards([SHIPPED])
+    """With a few of each shard's samples, since parsing them all takes long."""
+    shards = []
+    for facts, dag, target, rows in map(read_table, sorted(SHIPPED.iterdir())):
+        some = [Sample(json.loads(row["trace"]), row["origin"], row["seconds"]) for row in rows[::48]]
+        shards.append(Shard(dag, target, some, facts["held_out"]))
+    return shards
 
 
 def test_the_shipped_data_has_none_of_the_benchmarks_shapes(shipped):
@@ -45,8 +50,7 @@ def test_the_shipped_data_has_none_of_the_benchmarks_shapes(shipped):
 
 def test_every_kind_of_shipped_trace_still_replays(shipped):
     for shard in shipped:
-        some = Shard(shard.dag, shard.target, shard.samples[::36])
-        assert len(lesson_of(some).features) == len(some.samples)
+        assert len(lesson_of(shard).features) == len(shard.samples)
 
 
 def test_collecting_resumes_and_its_shards_train_and_judge_a_model(cli, tmp_path, monkeypatch):

@@ -98,8 +98,11 @@ def test_a_seeded_search_repeats_and_uses_only_the_order_of_scores(tmp_path):
 
 
 @pytest.mark.parametrize("deterministic", [False, True])
-def test_the_search_mutates_and_ends_with_descent(db, deterministic):
-    rows = rows_of(db, simulate(db, runner=OddMachine, trials=48, deterministic=deterministic))
+def test_the_search_mutates_and_may_end_with_descent(db, deterministic):
+    strategy = ms.search.Evolutionary(descent_share=0.2)
+    rows = rows_of(
+        db, simulate(db, strategy=strategy, runner=OddMachine, trials=48, deterministic=deterministic)
+    )
     origins = [row.origin for row in rows]
     assert set(origins[8:32]) - {"random", "descent"}
     assert "descent" not in origins[:32] and "descent" in origins[40:]
@@ -113,6 +116,15 @@ def test_a_batch_is_not_near_copies():
     chosen = choose_batch(ranked, 8, 0.5, random.Random(0))
     assert chosen[0] == 0 and len(set(chosen)) == 8
     assert sum(place < 20 for place in chosen) <= 4
+
+
+@pytest.mark.parametrize(("share", "sampled"), [(0, 0), (1, 7)])
+def test_random_share_is_how_often_a_sample_is_taken_for_its_own_sake(share, sampled):
+    rows = np.random.default_rng(0).normal(size=(40, 1, 4))
+    ranked = [Candidate(b"", i, "mutated" if i < 30 else "random", each) for i, each in enumerate(rows)]
+    assert sum(place >= 30 for place in choose_batch(ranked, 8, 0.0, random.Random(0), share)) == sampled
+    with pytest.raises(ms.Error, match="from 0 to 1"):
+        Evolutionary(random_share=share + 1.5)
 
 
 class Hesitant(SearchStrategy):

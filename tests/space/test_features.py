@@ -95,3 +95,22 @@ def test_a_degenerate_computation_has_an_untuned_schedule(make):
     sch = space.default_schedule(make(), target())
     assert np.isfinite(score(sch))
     assert_right(sch)
+
+
+def test_packed_constants_come_from_no_other_core():
+    dag = ms.workload("dense:m=64,n=256,k=256,activation=none,constant=true")
+    threaded = [sch for sch in samples(context_of(dag), 8) if column(sch, "parallel_extent").max() > 1]
+    weights = np.log2(4 * 256 * 256)
+    assert threaded and all(column(sch, "exchanged_bytes").max() < weights for sch in threaded)
+
+
+@pytest.mark.parametrize(("axis", "foreign"), [(0, 0), (1, 64 * 128 * 4 / 2)])
+def test_data_is_foreign_where_threads_divide_it_otherwise_than_they_wrote_it(axis, foreign):
+    x = ms.placeholder((64, 128))
+    first = ms.compute(x.shape, lambda i, j: x[i, j] + 1, name="first")
+    sch = ms.Schedule(ms.ComputeDAG(x, ms.compute(x.shape, lambda i, j: first[i, j] * 2, name="second")))
+    sch.parallel(sch.get_loops(sch.get_stage("first"))[0])
+    loops = sch.get_loops(sch.get_stage("second"))
+    sch.reorder(loops[axis], loops[1 - axis])
+    sch.parallel(loops[axis])
+    assert column(sch, "foreign_bytes") == pytest.approx([0, np.log2(1 + foreign)])
