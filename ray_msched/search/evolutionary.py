@@ -54,7 +54,7 @@ class Evolutionary(SearchStrategy):
         *,
         population: int | None = None,
         generations: int | None = None,
-        descent_share: float = 0.0,
+        descent_share: float = 0.2,
         random_share: float = RANDOM_SHARE,
     ) -> None:
         counts_fit = all(n is None or (isinstance(n, int) and n > 0) for n in (population, generations))

@@ -11,9 +11,6 @@ from tests.released import surface
 from tests.released.folders import RELEASES, assert_kept, differences, expected
 from tests.released.internals import sources
 
-# Defaults that steer the search and change no call's meaning. The released value can still be passed.
-RETUNED = {"ray_msched.search:Evolutionary: the default of descent_share was 0.2 and is 0.0"}
-
 
 def breaks(released, today, where):
     if "parameters" in released:
@@ -39,7 +36,7 @@ def test_every_name_is_offered_and_takes_the_same_calls(release):
             found += breaks(released, surface.describe(surface.resolve(name)), name)
         except (ImportError, AttributeError) as error:
             found.append(f"{name}: {error}")
-    assert set(found) <= RETUNED, "\n".join(found)
+    assert not found, "\n".join(found)
 
 
 def test_star_imports_give_the_same_names(release):

@@ -98,11 +98,8 @@ def test_a_seeded_search_repeats_and_uses_only_the_order_of_scores(tmp_path):
 
 
 @pytest.mark.parametrize("deterministic", [False, True])
-def test_the_search_mutates_and_may_end_with_descent(db, deterministic):
-    strategy = ms.search.Evolutionary(descent_share=0.2)
-    rows = rows_of(
-        db, simulate(db, strategy=strategy, runner=OddMachine, trials=48, deterministic=deterministic)
-    )
+def test_the_search_mutates_and_ends_with_descent(db, deterministic):
+    rows = rows_of(db, simulate(db, runner=OddMachine, trials=48, deterministic=deterministic))
     origins = [row.origin for row in rows]
     assert set(origins[8:32]) - {"random", "descent"}
     assert "descent" not in origins[:32] and "descent" in origins[40:]
