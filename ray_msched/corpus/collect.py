@@ -25,9 +25,9 @@ from ray_msched.runtime import Artifact, Measurer, Problem
 from ray_msched.schedule import Schedule
 from ray_msched.search import Candidate, LocalBuilder
 from ray_msched.search.workers.builder import build_candidate
-from ray_msched.space import TuneContext, defaults
+from ray_msched.space import TuneContext
 from ray_msched.space.features import store_features
-from ray_msched.space.postprocs.layout import Prefetch
+from ray_msched.space.presets import postprocs_for
 from ray_msched.space.untuned import best_of_each_variant
 from ray_msched.target import Target, available_cpus, probe_cpu
 from ray_msched.target.isa import INSTRUCTION_SETS
@@ -112,7 +112,7 @@ class _Collector:
     def __init__(self, assignment: Assignment, measurer: Measurer, pool: ThreadPoolExecutor) -> None:
         self._assignment, self._measurer, self._pool = assignment, measurer, pool
         seed = zlib.crc32(assignment.name.encode())
-        postprocs = defaults(assignment.target).postprocs + [Prefetch()] * (assignment.cache == "cold")
+        postprocs = postprocs_for(assignment.target, assignment.cache)
         self._context = TuneContext(assignment.dag, assignment.target, postprocs=postprocs, seed=seed)
         self._problem = Problem(assignment.dag, seed)
         self._seen: set[int | str | None] = set()
@@ -138,8 +138,8 @@ class _Collector:
     def _search(self, count: int) -> None:
         """First what each model would choose unaided, since its worst mistakes are there."""
         for pretrained in (True, False):
-            chosen = best_of_each_variant(self._context, pretrained, effort=0.5)
             if (left := count - len(self._measured)) > 0:
+                chosen = best_of_each_variant(self._context, pretrained, effort=0.5)
                 self._measure(self._new(chosen, left), "default")
         for order in itertools.cycle([_disputed, _favourites, None]):
             left = count - len(self._measured)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ray_msched.ir import rewrites
 from ray_msched.ir.rewrites import Rewrite
 from ray_msched.space import mutators, postprocs, rules
+from ray_msched.space.postprocs.layout import Prefetch
 from ray_msched.space.protocols import Mutator, Postproc, ScheduleRule
 from ray_msched.target import Target, resolve_target
 from ray_msched.target.spec import parse_spec
@@ -41,6 +42,13 @@ def defaults(target: Target | str | None = None) -> Defaults:
         if resolved.architecture == "x86_64":
             parts.rewrites.append(rewrites.PairIntegers())
     return parts
+
+
+def postprocs_for(target: Target, cache: str) -> list[Postproc] | None:
+    """Inputs that will not be in a processor's cache are prefetched. None stands for the defaults."""
+    if cache == "cold" and target.kind == "cpu":
+        return [*defaults(target).postprocs, Prefetch()]
+    return None
 
 
 def _for_gpu() -> Defaults:

@@ -14,7 +14,7 @@ from ray_msched.runtime import Problem, device_lock
 from ray_msched.schedule import Schedule
 from ray_msched.search import Evolutionary, OptunaSearch, ReplayFunc, ReplayTrace, SearchStrategy, Task
 from ray_msched.space import Rewrite, TuneContext, defaults
-from ray_msched.space.postprocs.layout import Prefetch
+from ray_msched.space.presets import postprocs_for
 from ray_msched.space.untuned import best_of_each_variant
 from ray_msched.target import Target
 from ray_msched.tuning.options import Options
@@ -84,8 +84,8 @@ def make_strategies(options: Options, count: int) -> list[SearchStrategy]:
 
 def make_context(options: Options, dag: ComputeDAG, target: Target) -> TuneContext:
     postprocs = make_parts(options.postprocs, "postproc", lambda: defaults(target).postprocs)
-    if postprocs is None and options.cache == "cold" and target.kind == "cpu":
-        postprocs = [*defaults(target).postprocs, Prefetch()]
+    if postprocs is None:
+        postprocs = postprocs_for(target, options.cache)
     return TuneContext(
         dag,
         target,

@@ -25,7 +25,7 @@ def shipped():
     """With a few of each shard's samples, since parsing them all takes long."""
     shards = []
     for facts, dag, target, rows in map(read_table, sorted(SHIPPED.iterdir())):
-        some = [Sample(json.loads(row["trace"]), row["origin"], row["seconds"]) for row in rows[::48]]
+        some = [Sample(json.loads(row["trace"]), row["origin"], row["seconds"]) for row in rows[::36]]
         shards.append(Shard(dag, target, some, facts["held_out"]))
     return shards
 
