@@ -11,7 +11,7 @@ from math import prod
 from typing import NamedTuple
 
 from ray_msched.ir.domain import IterDomain
-from ray_msched.schedule.definition import Definition
+from ray_msched.schedule.definition import Access, Definition
 from ray_msched.schedule.state import LoopKind
 
 BLOCK = 64
@@ -30,21 +30,27 @@ def find_cut(
 ) -> Cut | None:
     if (definition.combiner, definition.tensor.dtype) != ("sum", "float32"):
         return None
-    block = BLOCK_OF_A_PRODUCT if _reuses_two_operands(definition) else BLOCK
+    block = BLOCK_OF_A_PRODUCT if is_product(definition) else BLOCK
     # Each lane of a vector has a sum of its own.
     chained = [loop for loop in loops if loop.is_reduction and kinds[loop] is not LoopKind.VECTORIZED]
     if prod(loop.extent for loop in chained) <= 2 * block:
         return None
-    inside = 1
+    inside = 1  # a loop is left whole in a block that is no longer than a sum that needs no cut
     for loop in reversed(chained):
         is_serial = kinds[loop] is LoopKind.SERIAL
-        if loop.extent > 1 and inside * loop.extent > block and (is_serial or inside > 1):
+        if loop.extent > 1 and inside * loop.extent > 2 * block and (is_serial or inside > 1):
             return Cut(loops.index(loop), max(block // inside, 1) if is_serial else 1)
         inside *= loop.extent
     return None
 
 
-def _reuses_two_operands(definition: Definition) -> bool:
-    spatial = {axis for axis in definition.axes if axis.extent > 1}
-    used = ({axis for index in read.indices if index for axis in index.domains} for read in definition.reads)
-    return sum(not spatial <= axes for axes in used) >= 2
+def is_product(definition: Definition) -> bool:
+    """Whether it has several operands and reads every element of each more than once."""
+    terms = prod(axis.extent for axis in definition.all_axes)
+    return len(definition.reads) >= 2 and all(2 * _elements(read) <= terms for read in definition.reads)
+
+
+def _elements(read: Access) -> int:
+    """At most, for windows overlap and a group's channels share their inputs."""
+    axes = {axis for index in read.indices if index for axis in index.domains}
+    return min(prod(axis.extent for axis in axes), prod(read.tensor.capacity))

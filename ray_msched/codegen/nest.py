@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 from ray_msched.codegen.buffers import Buffers, checked_index
-from ray_msched.codegen.long_sums import find_cut
+from ray_msched.codegen.long_sums import find_cut, is_product
 from ray_msched.codegen.size_guards import digits_of, hoisted, without_implied
-from ray_msched.codegen.statements import TILE_KINDS, Allocate, Block, For, Store, guarded
+from ray_msched.codegen.statements import TILE_KINDS, Allocate, Block, For, Store, guarded, rolled_up
 from ray_msched.codegen.values import Apply, Buffer, Literal, Load, ValueBuilder
 from ray_msched.ir import domain
 from ray_msched.ir.domain import IterDomain
@@ -52,6 +52,11 @@ class NestBuilder:
 
     def resolve(self, index: Index) -> Index:
         return self.state.resolve(index).substitute(self.strips)
+
+    @property
+    def _outermost(self) -> int:
+        """The position of the first reduction loop."""
+        return next(i for i, loop in enumerate(self.loops) if loop.is_reduction)
 
     def _with_hoisted(self, guards: list[Index]) -> list[Index]:
         depth = next(
@@ -112,7 +117,7 @@ class NestBuilder:
             is_resumed = start is None or any(loop.is_reduction for loop in self.loops[self.block_at : start])
             self.init_at = self.block_at if is_resumed else None
         elif start is None and self.init_at is None:
-            self.init_at = next(i for i, loop in enumerate(self.loops) if loop.is_reduction)
+            self.init_at = self._outermost
         first = (Literal(identity(combiner, self.buffer.dtype).value, self.buffer.dtype),)
         around: Surroundings = defaultdict(list)
         if self.init_at is not None:
@@ -122,13 +127,15 @@ class NestBuilder:
             self._add_up_blocks(self.block_at, around)
 
         # A skipped step must not skip the initialisation, so its conditions stay inside that.
+        # A whole block may be skipped, since the total of the blocks has an initialisation of its own.
         point = dict(zip(definition.all_axes, map(self.resolve, self.stage.point), strict=True))
         levels = self._levels(self.guards)
         floor = self.init_at if self.init_at is not None else start or 0
         for level, found in self._levels(
             self._with_hoisted([each.substitute(point) for each in conditions])
         ).items():
-            levels.setdefault(max(level, floor), []).extend(found)
+            skips_block = self.block_at is not None and level < self.block_at
+            levels.setdefault(max(level, self._outermost if skips_block else floor), []).extend(found)
 
         total = Load(self.buffer, self.index) if start is None else self._accumulator(start)
         update = Store(
@@ -164,10 +171,7 @@ class NestBuilder:
         )
         value = builder.apply("at", offset, builder.apply("where", is_outside, old, new))
         first = (Literal(identity(definition.combiner, self.buffer.dtype).value, self.buffer.dtype),)
-        start, every = (
-            next(i for i, loop in enumerate(self.loops) if loop.is_reduction),
-            IterDomain(axis.extent),
-        )
+        start, every = self._outermost, IterDomain(axis.extent)
         reset = For(
             every,
             LoopKind.SERIAL,
@@ -178,14 +182,17 @@ class NestBuilder:
 
     def _add_up_blocks(self, block_at: int, around: Surroundings) -> None:
         """Each block is summed in the stage's own buffer, and then added to a total in float64."""
-        outermost = next(i for i, loop in enumerate(self.loops) if loop.is_reduction)
+        outermost = self._outermost
         wide = self._tile_buffer("wide", "float64", Scope.STACK, self._tile_loops(outermost, False))
         builder = ValueBuilder()
         block = builder.apply("cast", builder.add(Load(self.buffer, self.index)), dtype="float64")
         add = Store(wide.buffer, wide.index, builder.finish(builder.apply("add", builder.add(wide), block)))
         reset = self._over(outermost, Store(wide.buffer, wide.index, (Literal(0.0, "float64"),)))
         result = self._over(outermost, Store(self.buffer, self.index, (wide, Apply("cast", (0,), "float32"))))
-        around[block_at].append(lambda body: body + self._over(block_at, add))
+        update = self._over(block_at, add)
+        if is_product(self.stage.definition):  # they run so seldom that only their compiling would show
+            reset, update, result = (rolled_up(each, spatial=True) for each in (reset, update, result))
+        around[block_at].append(lambda body: body + update)
         around[outermost].append(lambda body: (Allocate((wide.buffer,), reset + body + result),))
 
     def _guest(self, stage: Stage) -> Block:

@@ -1,5 +1,7 @@
 """Long float32 sums do not drift, whatever the schedule, and the checker refuses one that does."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -36,3 +38,22 @@ def test_the_checker_catches_drift(monkeypatch):
         ms.runtime.check_kernel(drifting, problem)
     with ms.runtime.Measurer() as measurer:
         assert measurer.measure(problem, drifting.artifact).status == "wrong"
+
+
+def test_a_grouped_convolution_has_the_blocks_of_a_product():
+    assert "double" not in ms.build("conv2d:h=8,w=8,ci=32,co=32,groups=2").source
+    assert "double" in ms.build(ms.Schedule(total((4, 3 * 3 * 16), 1))).source
+
+
+def test_blocks_of_zeros_are_skipped_whole():
+    dag = ms.workload("conv2d_transpose:h=3,w=3,ci=160,co=8")
+    kernel = ms.build(dag)
+    ms.runtime.check_kernel(kernel, ms.runtime.Problem(dag))
+    lines = [line for line in kernel.source.splitlines() if "% 2" not in line]
+    parity = next(line for line in lines if re.search(r"if \(.*d\d_\d < 1", line))
+    additions = [line for line in lines if re.search(r"wide\d.* \+ .*convert", line)]
+    assert additions and min(map(depth, additions)) > depth(parity)
+
+
+def depth(line):
+    return len(line) - len(line.lstrip())
