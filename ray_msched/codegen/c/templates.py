@@ -113,9 +113,12 @@ VECTOR_INTEGER = {
 
 VECTOR_FLOAT = {
     **VECTOR,
+    # These give `a` if either is a NaN.
+    "larger": _binary("return @select(($I)(b > a), b, a);"),
+    "smaller": _binary("return @select(($I)(b < a), b, a);"),
     # All ones is a NaN, so a NaN in `b` needs no second blend.
-    "maximum": _binary("return ($T)(($I)@select(($I)(b > a), b, a) | ($I)(b != b));"),
-    "minimum": _binary("return ($T)(($I)@select(($I)(b < a), b, a) | ($I)(b != b));"),
+    "maximum": _binary("return ($T)(($I)@larger(a, b) | ($I)(b != b));"),
+    "minimum": _binary("return ($T)(($I)@smaller(a, b) | ($I)(b != b));"),
     "abs": _unary("return ($T)(($U)x << 1 >> 1);"),
     "with_sign": Template("$T size, $T x", "return ($T)(($I)size | (($I)x ^ ($I)@abs(x)));"),
 }
@@ -141,7 +144,7 @@ VECTOR_FLOAT32 = {
         return @select(nearest > x, nearest - 1.0f, nearest);"""),
     "exp": _unary("""
         $I vanishes = x < -104.0f;
-        x = ($T)(~vanishes & ($I)@select(x > 89.0f, @splat(89.0f), x));
+        x = ($T)(~vanishes & ($I)@smaller(x, @splat(89.0f)));
         $T shifted = x * 1.44269504f + (0x1.8p23f + 254), n = shifted - (0x1.8p23f + 254);
         $T r = x - n * 0x1.62ep-1f - n * 0x1.0bfbe8p-15f;
         $T p = r * 0.00138145597f + 0.00836873558f;
@@ -171,7 +174,7 @@ VECTOR_FLOAT32 = {
         p = ((p * s + 0.133314913f) * s - 0.333332839f) * s * size + size;
         return @with_sign(@select(size < 0.625f, p, 1.0f - 2.0f / (@exp(size + size) + 1.0f)), x);"""),
     "erf": _unary("""
-        $T size = @abs(x), s = x * x, t = @select(size > 4.0f, @splat(4.0f), size) - 1.0f;
+        $T size = @abs(x), s = x * x, t = @smaller(size, @splat(4.0f)) - 1.0f;
         $T p = ((s * 7.88912282e-5f - 0.000802084226f) * s + 0.00518953545f) * s - 0.0268544446f;
         p = (((p * s + 0.112836002f) * s - 0.376126271f) * s + 0.128379166f) * size + size;
         $T q = ((t * 0.000185574072f - 0.00182616346f) * t + 0.00989089223f) * t - 0.0415006884f;
@@ -226,6 +229,10 @@ NARROW_FLOAT64 = Template(
 X86_SHORTCUTS = {
     ("sqrt", "f32x4"): ("__SSE__", "__builtin_ia32_sqrtps", "(x)"),
     ("sqrt", "f32x8"): ("__AVX__", "__builtin_ia32_sqrtps256", "(x)"),
+    ("larger", "f32x4"): ("__SSE__", "__builtin_ia32_maxps", "(b, a)"),
+    ("larger", "f32x8"): ("__AVX__", "__builtin_ia32_maxps256", "(b, a)"),
+    ("smaller", "f32x4"): ("__SSE__", "__builtin_ia32_minps", "(b, a)"),
+    ("smaller", "f32x8"): ("__AVX__", "__builtin_ia32_minps256", "(b, a)"),
     ("scaled", "f32x16"): ("__AVX512F__", "__builtin_ia32_scalefps512_mask", "(x, n, x, $BITS, 4)"),
     ("from_float16", "f32x8"): ("__F16C__", "__builtin_ia32_vcvtph2ps256", "(($S)bits)"),
     ("to_float16", "f32x8"): ("__F16C__", "__builtin_ia32_vcvtps2ph256", "(x, 0)"),
