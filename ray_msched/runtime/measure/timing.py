@@ -48,8 +48,13 @@ def time_calls(batch: Batch, *, hopeless_seconds: float = float("inf"), is_warm:
             return Measurement("ok", statistics.median(samples), None, len(samples) * calls, is_hopeless)
 
 
-def time_in_turns(batch: Batch, rival: Batch, *, hopeless_seconds: float) -> tuple[Measurement, float]:
-    """A kernel's time, and its rival's over the same moments."""
+def time_in_turns(
+    batch: Batch, rival: Batch, *, hopeless_seconds: float, contending_speed: float = 0.0
+) -> tuple[Measurement, float]:
+    """A kernel's time, and its rival's over the same moments.
+
+    Three turns are enough for a kernel that in none of them has `contending_speed` times its rival's speed.
+    """
     first = [_turn(each, 1) for each in (batch, rival)]
     calls = [max(1, int(2 * _BATCH_SECONDS / seconds)) for seconds in first]
     samples, ratios = [], []
@@ -59,9 +64,8 @@ def time_in_turns(batch: Batch, rival: Batch, *, hopeless_seconds: float) -> tup
         ratios.append(_turn(rival, calls[1]) / samples[-1])
         elapsed = perf_counter() - start
         is_hopeless = min(samples) > hopeless_seconds
-        if is_hopeless or (
-            elapsed > 2 * WINDOW_SECONDS and (len(samples) >= 3 or elapsed > _LONG_CALL_SECONDS)
-        ):
+        is_settled = elapsed > 2 * WINDOW_SECONDS or max(ratios) < contending_speed
+        if is_hopeless or (len(samples) >= 3 and is_settled) or elapsed > _LONG_CALL_SECONDS:
             seconds = statistics.median(samples)
             timed = Measurement("ok", seconds, None, len(samples) * calls[0], is_hopeless)
             return timed, seconds * statistics.median(ratios)

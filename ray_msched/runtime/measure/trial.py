@@ -22,6 +22,7 @@ from ray_msched.runtime.toolchain.build import Artifact
 
 # Wide enough that a wave of noise, which can halve the machine's speed, drops no contender.
 HOPELESS_FACTOR = 3.0
+_CONTENDING_FACTOR = 1.05
 COMPARING_SECONDS = 600.0
 
 
@@ -95,7 +96,8 @@ def _time(
     if yardstick is None or trial.cold:
         return time_calls(batch, hopeless_seconds=hopeless, is_warm=trial.check is not None), None
     rival = _batch(trial, fixture, GuardedRun(yardstick), yardstick, run.outputs)
-    return time_in_turns(batch, rival, hopeless_seconds=hopeless)
+    contending = fixture.yardstick.usual_seconds / (_CONTENDING_FACTOR * (trial.best_seconds or math.inf))
+    return time_in_turns(batch, rival, hopeless_seconds=hopeless, contending_speed=contending)
 
 
 def _batch(

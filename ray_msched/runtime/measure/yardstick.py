@@ -24,6 +24,10 @@ class Yardstick:
         self.artifact: Artifact | None = None
         self._seconds: deque[float] = deque(maxlen=_REMEMBERED)
 
+    @property
+    def usual_seconds(self) -> float:
+        return statistics.median(self._seconds)
+
     def correct(self, artifact: Artifact, timed: Measurement, beside: float | None) -> Measurement:
         """The time at this machine's usual speed, given the yardstick's own time `beside` it."""
         if timed.seconds is None or timed.stopped_early:
@@ -31,12 +35,10 @@ class Yardstick:
         seconds = timed.seconds
         if beside is not None:
             self._seconds.append(beside)
-            speed = statistics.median(self._seconds) / beside
+            speed = self.usual_seconds / beside
             seconds *= min(max(speed, 1 / _LARGEST_WAVE), _LARGEST_WAVE)
         is_first = self.artifact is None and timed.seconds < _LONGEST_SECONDS
-        if is_first or (
-            beside is not None and min(beside, statistics.median(self._seconds)) > _OUTDATED * seconds
-        ):
+        if is_first or (beside is not None and min(beside, self.usual_seconds) > _OUTDATED * seconds):
             self.artifact = artifact
             self._seconds.clear()
             self._seconds.append(timed.seconds)

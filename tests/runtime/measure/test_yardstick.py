@@ -1,6 +1,7 @@
 import pytest
 
 from ray_msched.runtime import Measurement
+from ray_msched.runtime.measure import timing
 from ray_msched.runtime.measure.timing import time_in_turns
 from ray_msched.runtime.measure.yardstick import Yardstick
 
@@ -37,3 +38,21 @@ def test_a_much_faster_kernel_becomes_the_yardstick():
 def test_turns_give_both_times():
     timed, beside = time_in_turns(lambda calls: calls * 2e-4, lambda calls: calls * 3e-4, hopeless_seconds=1)
     assert (timed.seconds, beside) == pytest.approx((2e-4, 3e-4))
+
+
+def test_only_a_contender_gets_more_than_three_turns(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(timing, "perf_counter", lambda: clock[0])
+
+    def taking(seconds):
+        def batch(calls):
+            clock[0] += calls * seconds
+            return calls * seconds
+
+        return batch
+
+    behind, contender = (
+        time_in_turns(taking(seconds), taking(1.25e-3), hopeless_seconds=1, contending_speed=0.95)[0]
+        for seconds in (1.5e-3, 1.3e-3)
+    )
+    assert (behind.calls, behind.stopped_early, contender.calls) == (3, False, 8)
