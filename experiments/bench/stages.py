@@ -128,10 +128,10 @@ def run_job(
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         with tempfile.TemporaryDirectory() as cache, open(folder / "log.txt", "w") as log:
-            command = [python, "-m", "experiments.bench.jobs", job, str(folder), json.dumps(settings)]
+            command = [python, "-P", "-m", "experiments.bench.jobs", job, str(folder), json.dumps(settings)]
             environment = plan.environment(checkout) | {"RAY_MSCHED_CACHE": cache}
             try:
-                subprocess.run(command, cwd=checkout, env=environment, stdout=log, stderr=log, check=True)
+                subprocess.run(command, env=environment, stdout=log, stderr=log, check=True)
             except (OSError, subprocess.CalledProcessError) as error:
                 last = (folder / "log.txt").read_text().strip().rpartition("\n")[2] or error
                 hint = " TVM needs the [bench] extra, or --tvm-python." if job.endswith("tvm") else ""
