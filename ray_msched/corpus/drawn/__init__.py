@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from random import Random
 
@@ -23,10 +24,15 @@ def drawn(family: str, seed: int) -> ComputeDAG:
         made = FAMILIES[family](rng)
         if isinstance(made, str):
             dag = workload(made)
-            if _FLOPS[0] < dag.flop_count < _FLOPS[1] and not any(are_twins(dag, workload(s)) for s in SUITE):
+            if _FLOPS[0] < dag.flop_count < _FLOPS[1] and not any(are_twins(dag, each) for each in _suite()):
                 return dag
         else:
             return ComputeDAG(made.inputs, made.outputs, f"{family}:seed={seed}", tolerance=made.tolerance)
+
+
+@functools.cache
+def _suite() -> list[ComputeDAG]:
+    return [workload(name) for name in SUITE]
 
 
 def are_twins(first: ComputeDAG, second: ComputeDAG) -> bool:

@@ -43,6 +43,19 @@ class _Whole(NamedTuple):
     """For what a call has computed so far outside any loop, into how many stretches the threads cut it."""
 
 
+class _Memory(NamedTuple):
+    """What one store moves between caches, and between cores."""
+
+    cycles: float
+    buffers: list[tuple[float, ...]]
+    l1_set: float
+    l2_set: float
+    exchanged: float
+    foreign: float
+    pieces: float
+    """Into how many stretches the threads cut its result."""
+
+
 class PerStoreFeature:
     """The default extractor: work, tile shape, cache traffic and threads, and a roofline estimate."""
 
@@ -94,39 +107,14 @@ def _row(state: State, stage: Stage, target: Target, steps: LoopSteps, whole: _W
     overhead += costs.LOOP_ENTRY * outer_iterations
 
     jobs = nest[0].extent if parts else 1
-    claimed = [sum(level) for level in zip(*[each.room for each in footprints], strict=True)]
-    repeats = [iterations]
-    for loop in loops:
-        repeats.append(repeats[-1] / loop.extent if repeats[-1] > loop.extent else 1.0)
-    from_l2, l1_set = traffic(footprints, claimed, repeats, costs.USABLE_L1 * target.l1_bytes)
-    from_l3, l2_set = traffic(footprints, claimed, repeats, costs.USABLE_L2 * target.l2_bytes)
-    memory = exchanged = foreign = shared_lines = 0.0
-    pieces = [each.pieces(parts[0], target.threads) if parts else 1.0 for each in footprints]
-    buffers: list[tuple[float, ...]] = []
-    for position, (operand, each) in enumerate(zip(summary.operands, footprints, strict=True)):
-        near, far, writer = from_l2[position], from_l3[position], state.writers.get(operand.tensor)
-        if writer and state.attach_map.loop_of(writer) is not None:
-            # A thread's own small buffer stays in its cache, whichever stage wrote it.
-            near *= each.bytes > target.l1_bytes / 2
-            far *= each.bytes > target.l2_bytes / 2
-        elif position and operand.tensor in whole.pieces:
-            exchanged += each.bytes * (jobs > 1)
-            is_cut_alike = isclose(pieces[position], whole.pieces[operand.tensor], rel_tol=0.25)
-            foreign += 0 if is_cut_alike else each.bytes * (0.5 if pieces[position] else 1)
-        memory += costs.memory_cycles(
-            near, far, each.run_bytes if each.run_bytes < each.bytes else None, not position
-        )
-        accesses = iterations * operand.item / each.levels[-1]
-        buffers.append((each.bytes, accesses, each.stride, each.run_bytes, near, far))
+    parallel = (parts[0], jobs) if parts else None
+    memory = _memory(state, target, summary, footprints, _repeats(iterations, loops), parallel, whole)
+    shared_lines = 0.0
     if parts and not footprints[0].is_aligned:
-        writes = volume(definition.reduce_axes) / (tile.length or 1)
-        shared_lines = pieces[0] * writes
+        shared_lines = memory.pieces * (volume(definition.reduce_axes) / (tile.length or 1))
     if not outer:
-        whole.pieces[summary.operands[0].tensor] = pieces[0]
-    memory += shared_lines * costs.SHARED_LINE
-    overhead += exchanged * costs.FROM_OTHER_CORE
-    buffers[1:] = sorted(buffers[1:], key=lambda columns: (columns[2] == 0, -columns[4]))
-    buffers += [_NO_BUFFER] * (BUFFER_SLOTS - len(buffers))
+        whole.pieces[summary.operands[0].tensor] = memory.pieces
+    overhead += memory.exchanged * costs.FROM_OTHER_CORE
 
     # The slowest thread sets the time. With few jobs it has more than its share of whole blocks.
     share = min(
@@ -135,7 +123,7 @@ def _row(state: State, stage: Stage, target: Target, steps: LoopSteps, whole: _W
     )
     return [
         compute * share,
-        memory * share,
+        (memory.cycles + shared_lines * costs.SHARED_LINE) * share,
         overhead * share + (costs.FORK / len(steps.parts) + costs.BARRIER if parts and not outer else 0),
         iterations,
         summary.cheap_ops,
@@ -160,9 +148,9 @@ def _row(state: State, stage: Stage, target: Target, steps: LoopSteps, whole: _W
         jobs,
         1 / (share * target.threads),
         0 if state.is_output(stage) else footprints[0].bytes,
-        l1_set,
-        l2_set,
-        *chain.from_iterable(buffers[:BUFFER_SLOTS]),
+        memory.l1_set,
+        memory.l2_set,
+        *chain.from_iterable(memory.buffers),
         target.threads,
         target.vector_bytes,
         target.vector_registers,
@@ -172,7 +160,7 @@ def _row(state: State, stage: Stage, target: Target, steps: LoopSteps, whole: _W
         tile.steps,
         tile.misaligned,
         tile.is_resumed,
-        exchanged,
+        memory.exchanged,
         shared_lines,
         *_NO_GPU,
         lanes,
@@ -182,7 +170,7 @@ def _row(state: State, stage: Stage, target: Target, steps: LoopSteps, whole: _W
         summary.conversions,
         summary.indirect_reads,
         tile.spills(target.vector_registers),
-        foreign,
+        memory.foreign,
         max(
             room / touched
             for each in footprints
@@ -205,6 +193,51 @@ def _row(state: State, stage: Stage, target: Target, steps: LoopSteps, whole: _W
         definition.is_sequential,
         whole.is_cold,
     ]
+
+
+def _repeats(iterations: float, loops: Sequence[IterDomain]) -> list[float]:
+    """How often the body runs, and then each loop from the innermost outward."""
+    repeats = [iterations]
+    for loop in loops:
+        repeats.append(repeats[-1] / loop.extent if repeats[-1] > loop.extent else 1.0)
+    return repeats
+
+
+def _memory(
+    state: State,
+    target: Target,
+    summary: Summary,
+    footprints: list[Footprint],
+    repeats: list[float],
+    parallel: tuple[IterDomain, int] | None,
+    whole: _Whole,
+) -> _Memory:
+    """`parallel` is the outermost loop that threads share, and their number of jobs."""
+    claimed = [sum(level) for level in zip(*[each.room for each in footprints], strict=True)]
+    from_l2, l1_set = traffic(footprints, claimed, repeats, costs.USABLE_L1 * target.l1_bytes)
+    from_l3, l2_set = traffic(footprints, claimed, repeats, costs.USABLE_L2 * target.l2_bytes)
+    cycles = exchanged = foreign = 0.0
+    pieces = [each.pieces(parallel[0], target.threads) if parallel else 1.0 for each in footprints]
+    jobs = parallel[1] if parallel else 1
+    buffers: list[tuple[float, ...]] = []
+    for position, (operand, each) in enumerate(zip(summary.operands, footprints, strict=True)):
+        near, far, writer = from_l2[position], from_l3[position], state.writers.get(operand.tensor)
+        if writer and state.attach_map.loop_of(writer) is not None:
+            # A thread's own small buffer stays in its cache, whichever stage wrote it.
+            near *= each.bytes > target.l1_bytes / 2
+            far *= each.bytes > target.l2_bytes / 2
+        elif position and operand.tensor in whole.pieces:
+            exchanged += each.bytes * (jobs > 1)
+            is_cut_alike = isclose(pieces[position], whole.pieces[operand.tensor], rel_tol=0.25)
+            foreign += 0 if is_cut_alike else each.bytes * (0.5 if pieces[position] else 1)
+        cycles += costs.memory_cycles(
+            near, far, each.run_bytes if each.run_bytes < each.bytes else None, not position
+        )
+        accesses = repeats[0] * operand.item / each.levels[-1]
+        buffers.append((each.bytes, accesses, each.stride, each.run_bytes, near, far))
+    buffers[1:] = sorted(buffers[1:], key=lambda columns: (columns[2] == 0, -columns[4]))
+    buffers += [_NO_BUFFER] * (BUFFER_SLOTS - len(buffers))
+    return _Memory(cycles, buffers[:BUFFER_SLOTS], l1_set, l2_set, exchanged, foreign, pieces[0])
 
 
 def _footprints(
