@@ -77,6 +77,7 @@ def _prepare(plan: Plan, spec: str, folder: Path) -> tuple[dict[str, list[Entry]
     tunings: dict[str, list[Any]] = {}
     named = SAME_AS.get(spec.removeprefix("experiments/spellings.py:"), spec)
     operator, _ = named_operator(named)
+    anywhere = f"{Path.cwd() / spec}" if ".py:" in spec else spec  # jobs run in their checkout's folder
     budgets: dict[str, tuple[int | None, float | None]] = {"tuned": (plan.trials, plan.seconds)}
     if "tvm" in plan.contestants and (definition := tvm_definition(spec)):
         # Kept for the machine and not for the run: TVM does not change with our source.
@@ -101,11 +102,11 @@ def _prepare(plan: Plan, spec: str, folder: Path) -> tuple[dict[str, list[Entry]
         prefix = "" if checkout == REPOSITORY else f"{slug(checkout.name)}-"
         for seed in range(plan.seeds):
             where = folder / f"{prefix}trials={trials}-seconds={seconds}-seed={seed}"
-            settings = {"spec": spec, "seed": seed, "trials": trials, "seconds": seconds}
+            settings = {"spec": anywhere, "seed": seed, "trials": trials, "seconds": seconds}
             tunings.setdefault(name, []).append(run_job(plan, "tune", where, settings, checkout=checkout))
             entries.setdefault(name, []).append(Entry("kernel", str(where / "kernel")))
     if "untuned" in plan.contestants:
-        run_job(plan, "build", folder / "untuned", {"spec": spec})
+        run_job(plan, "build", folder / "untuned", {"spec": anywhere})
         entries["untuned"] = [Entry("kernel", str(folder / "untuned" / "kernel"))]
     if "torch" in plan.contestants and operator:
         entries["torch"] = [Entry("torch", named)]
@@ -128,10 +129,10 @@ def run_job(
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         with tempfile.TemporaryDirectory() as cache, open(folder / "log.txt", "w") as log:
-            command = [python, "-P", "-m", "experiments.bench.jobs", job, str(folder), json.dumps(settings)]
+            command = [python, "-m", "experiments.bench.jobs", job, str(folder), json.dumps(settings)]
             environment = plan.environment(checkout) | {"RAY_MSCHED_CACHE": cache}
             try:
-                subprocess.run(command, env=environment, stdout=log, stderr=log, check=True)
+                subprocess.run(command, cwd=checkout, env=environment, stdout=log, stderr=log, check=True)
             except (OSError, subprocess.CalledProcessError) as error:
                 last = (folder / "log.txt").read_text().strip().rpartition("\n")[2] or error
                 hint = " TVM needs the [bench] extra, or --tvm-python." if job.endswith("tvm") else ""
