@@ -7,9 +7,11 @@ that of one block, however long the sum is.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
+from ray_msched.codegen.statements import Block, For, Statement, rebuilt
 from ray_msched.ir.domain import IterDomain
 from ray_msched.schedule.definition import Access, Definition
 from ray_msched.schedule.state import LoopKind
@@ -30,7 +32,7 @@ def find_cut(
 ) -> Cut | None:
     if (definition.combiner, definition.tensor.dtype) != ("sum", "float32"):
         return None
-    block = BLOCK_OF_A_PRODUCT if is_product(definition) else BLOCK
+    block = BLOCK_OF_A_PRODUCT if _is_product(definition) else BLOCK
     # Each lane of a vector has a sum of its own.
     chained = [loop for loop in loops if loop.is_reduction and kinds[loop] is not LoopKind.VECTORIZED]
     if prod(loop.extent for loop in chained) <= 2 * block:
@@ -44,7 +46,20 @@ def find_cut(
     return None
 
 
-def is_product(definition: Definition) -> bool:
+def in_float64(loops: Block, definition: Definition) -> Block:
+    """The loops over a tile's totals, with vectors that fit a register: gcc keeps wider ones on the stack."""
+    # A product's run so seldom that unrolling them would show only in the time to compile.
+    rolled = {LoopKind.UNROLLED: LoopKind.SERIAL} if _is_product(definition) else {}
+
+    def change(each: Statement) -> Block:
+        return (
+            replace(each, kind=rolled.get(each.kind, each.kind), item=8) if isinstance(each, For) else each,
+        )
+
+    return rebuilt(loops, change)
+
+
+def _is_product(definition: Definition) -> bool:
     """Whether it has several operands and reads every element of each more than once."""
     terms = prod(axis.extent for axis in definition.all_axes)
     return len(definition.reads) >= 2 and all(2 * _elements(read) <= terms for read in definition.reads)

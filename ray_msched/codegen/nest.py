@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 from ray_msched.codegen.buffers import Buffers, checked_index
-from ray_msched.codegen.long_sums import find_cut, is_product
+from ray_msched.codegen.long_sums import find_cut, in_float64
 from ray_msched.codegen.size_guards import digits_of, hoisted, without_implied
-from ray_msched.codegen.statements import TILE_KINDS, Allocate, Block, For, Store, guarded, rolled_up
+from ray_msched.codegen.statements import TILE_KINDS, Allocate, Block, For, Store, guarded
 from ray_msched.codegen.values import Apply, Buffer, Literal, Load, ValueBuilder
 from ray_msched.ir import domain
 from ray_msched.ir.domain import IterDomain
@@ -187,11 +187,12 @@ class NestBuilder:
         builder = ValueBuilder()
         block = builder.apply("cast", builder.add(Load(self.buffer, self.index)), dtype="float64")
         add = Store(wide.buffer, wide.index, builder.finish(builder.apply("add", builder.add(wide), block)))
-        reset = self._over(outermost, Store(wide.buffer, wide.index, (Literal(0.0, "float64"),)))
-        result = self._over(outermost, Store(self.buffer, self.index, (wide, Apply("cast", (0,), "float32"))))
-        update = self._over(block_at, add)
-        if is_product(self.stage.definition):  # they run so seldom that only their compiling would show
-            reset, update, result = (rolled_up(each, spatial=True) for each in (reset, update, result))
+        stores = (
+            (outermost, Store(wide.buffer, wide.index, (Literal(0.0, "float64"),))),
+            (block_at, add),
+            (outermost, Store(self.buffer, self.index, (wide, Apply("cast", (0,), "float32")))),
+        )
+        reset, update, result = (in_float64(self._over(*each), self.stage.definition) for each in stores)
         around[block_at].append(lambda body: body + update)
         around[outermost].append(lambda body: (Allocate((wide.buffer,), reset + body + result),))
 

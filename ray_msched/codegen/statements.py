@@ -183,13 +183,12 @@ def rebuilt(block: Block, change: Callable[[Statement], Block]) -> Block:
     return tuple(result)
 
 
-def rolled_up(block: Block, *, spatial: bool = False) -> Block:
-    """For code that takes longer to compile than to run. Spatial loops stay unrolled unless asked for."""
+def rolled_up(block: Block) -> Block:
+    """Without unrolled reduction loops: for code at an edge, which takes longer to compile than to run."""
 
     def change(statement: Statement) -> Block:
-        match statement:
-            case For(kind=LoopKind.UNROLLED) if spatial or statement.loop.is_reduction:
-                return (replace(statement, kind=LoopKind.SERIAL),)
+        if isinstance(statement, For) and statement.kind is LoopKind.UNROLLED and statement.loop.is_reduction:
+            return (replace(statement, kind=LoopKind.SERIAL),)
         return (statement,)
 
     return rebuilt(block, change)
