@@ -83,7 +83,7 @@ class _Editor:
         pixel, loop = free[-1].extent, self._fuse(free[first:])
         if self._is_uneven and loop.extent > MAX_VECTORS * self.lanes:
             # With whole pixels in each pass, every lane's place in its pixel is a constant.
-            loop = self._adopt(self.sch.split(self.ref(loop), [None, lcm(pixel, self.lanes)])[1])
+            _, loop = map(self._adopt, self.sch.split(self.ref(loop), [None, lcm(pixel, self.lanes)]))
         return loop
 
     def _gains_from_fusing(self, outer: int, inner: int) -> bool:
