@@ -52,6 +52,21 @@ def test_other_toolchains(seed, options):
     assert not report.failures, "\n\n".join(report.failures)
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [1211, 1835, 3692, 4662],
+    ids=[
+        "gcc dropped a nest",
+        "a vector compared with itself",
+        "pixels in parallel",
+        "a loop that never runs",
+    ],
+)
+def test_what_long_runs_have_found(seed):
+    report = run_campaign(seed, programs=1)
+    assert not report.failures, report.failures[0]
+
+
 def test_a_wrong_program_is_reported_with_what_repeats_it(monkeypatch):
     generate = campaign.generate
 

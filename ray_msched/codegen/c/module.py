@@ -27,9 +27,12 @@ _PRELUDE = """\
 #define MS_HAS(builtin) 0
 #endif
 #ifdef __clang__
+#define MS_NEST static __attribute__((noinline))
 #define MS_SHUFFLE(mask, x, ...) __builtin_shufflevector(x, x, __VA_ARGS__)
 #define MS_BLEND(mask, x, y, ...) __builtin_shufflevector(x, y, __VA_ARGS__)
 #else
+/* With mere noinline, gcc 12 can take a nest for one that writes nothing, and drop the call. */
+#define MS_NEST static __attribute__((noipa))
 #define MS_SHUFFLE(mask, x, ...) __builtin_shuffle(x, (mask){__VA_ARGS__})
 #define MS_BLEND(mask, x, y, ...) __builtin_shuffle(x, y, (mask){__VA_ARGS__})
 /* The first pass reads and writes back elements beyond a short loop's end, which may be another thread's.
@@ -44,6 +47,7 @@ _PRELUDE = """\
 #pragma GCC diagnostic ignored "-Wunknown-warning-option"
 #pragma GCC diagnostic ignored "-Wbitwise-instead-of-logical"
 #pragma GCC diagnostic ignored "-Wpsabi"
+#pragma GCC diagnostic ignored "-Waggressive-loop-optimizations" /* of iterations that bounds rule out */
 #pragma GCC diagnostic ignored "-Wunused-parameter" /* a read may be off in every lane */\
 """
 
@@ -159,7 +163,7 @@ class _Module:
             arguments.append("&status")
         name = self.names.fresh("ms_nest")
         body = LoopPrinter(self.library, self.names, self.plan).block(nest.body)
-        self._define(f"static __attribute__((noinline)) void {name}({', '.join(parameters) or 'void'})", body)
+        self._define(f"MS_NEST void {name}({', '.join(parameters) or 'void'})", body)
         return f"{name}({', '.join(arguments)});"
 
     def _parameter(self, buffer: Buffer, nest: Nest) -> str:

@@ -11,7 +11,6 @@ import numpy as np
 
 from ray_msched.codegen.c.library import HALVES, Library, mask_of, stored_as, worked_as
 from ray_msched.ir import dtypes
-from ray_msched.ir.expr import SYMBOLS
 from ray_msched.ir.promotion import COMPARISONS
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
@@ -126,9 +125,8 @@ class Operations:
         if not is_vector:
             return Operand(self._call(op, args[0].dtype, False, args[0].text, args[1].text), "bool")
         first, second = map(self.widened, args)
-        mask = mask_of(first.dtype)
-        text = f"(({self.library.type(mask, self.width)})({first.text} {SYMBOLS[op]} {second.text}))"
-        return Operand(text, "bool", True, mask)
+        text = self._call(op, first.dtype, True, first.text, second.text)
+        return Operand(text, "bool", True, mask_of(first.dtype))
 
     def _logical(self, op: str, args: Sequence[Operand]) -> Operand:
         mask = next((arg.mask for arg in args if arg.is_vector), None)

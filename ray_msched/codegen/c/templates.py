@@ -26,9 +26,9 @@ def _binary(body: str) -> Template:
 
 
 # As calls, so that a compiler does not warn of a user's `x == x`, and may still warn of our own tests.
+_RELATIONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 COMPARISONS = {
-    name: Template("$T a, $T b", f"return a {symbol} b;", "int")
-    for name, symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items()
+    name: Template("$T a, $T b", f"return a {sign} b;", "int") for name, sign in _RELATIONS.items()
 }
 
 # NumPy's results, where C's differ or are undefined. `$F` is the suffix of a maths builtin.
@@ -97,6 +97,7 @@ SCALAR_UNSIGNED = {
 
 # Whatever has no vector form runs its scalar form on each lane.
 VECTOR = {
+    **{name: Template("$T a, $T b", f"return ($I)(a {sign} b);", "$I") for name, sign in _RELATIONS.items()},
     "select": Template("$I mask, $T a, $T b", "return ($T)((mask & ($I)a) | (~mask & ($I)b));"),
     "abs": _unary("return @select(($I)(x < 0), -x, x);"),
 }
