@@ -10,9 +10,12 @@
 #define MS_HAS(builtin) 0
 #endif
 #ifdef __clang__
+#define MS_NEST static __attribute__((noinline))
 #define MS_SHUFFLE(mask, x, ...) __builtin_shufflevector(x, x, __VA_ARGS__)
 #define MS_BLEND(mask, x, y, ...) __builtin_shufflevector(x, y, __VA_ARGS__)
 #else
+/* With mere noinline, gcc 12 can take a nest for one that writes nothing, and drop the call. */
+#define MS_NEST static __attribute__((noipa))
 #define MS_SHUFFLE(mask, x, ...) __builtin_shuffle(x, (mask){__VA_ARGS__})
 #define MS_BLEND(mask, x, y, ...) __builtin_shuffle(x, y, (mask){__VA_ARGS__})
 /* The first pass reads and writes back elements beyond a short loop's end, which may be another thread's.
@@ -27,6 +30,7 @@
 #pragma GCC diagnostic ignored "-Wunknown-warning-option"
 #pragma GCC diagnostic ignored "-Wbitwise-instead-of-logical"
 #pragma GCC diagnostic ignored "-Wpsabi"
+#pragma GCC diagnostic ignored "-Waggressive-loop-optimizations" /* of iterations that bounds rule out */
 #pragma GCC diagnostic ignored "-Wunused-parameter" /* a read may be off in every lane */
 
 MS_HELPER int64_t ms_minimum_i64(int64_t a, int64_t b) {
@@ -39,7 +43,7 @@ MS_ENTRY int ms_pack(void *const *args, void *packed, void *workspace, int threa
   return status;
 }
 
-static __attribute__((noinline)) void ms_nest0(const float *restrict in0, float *restrict out0) {
+MS_NEST void ms_nest0(const float *restrict in0, float *restrict out0) {
   for (int64_t i0 = 0; i0 < 3; i0++) {
     float temp0[10] __attribute__((aligned(64)));
     MS_PARTLY_FILLED(temp0);

@@ -10,9 +10,12 @@
 #define MS_HAS(builtin) 0
 #endif
 #ifdef __clang__
+#define MS_NEST static __attribute__((noinline))
 #define MS_SHUFFLE(mask, x, ...) __builtin_shufflevector(x, x, __VA_ARGS__)
 #define MS_BLEND(mask, x, y, ...) __builtin_shufflevector(x, y, __VA_ARGS__)
 #else
+/* With mere noinline, gcc 12 can take a nest for one that writes nothing, and drop the call. */
+#define MS_NEST static __attribute__((noipa))
 #define MS_SHUFFLE(mask, x, ...) __builtin_shuffle(x, (mask){__VA_ARGS__})
 #define MS_BLEND(mask, x, y, ...) __builtin_shuffle(x, y, (mask){__VA_ARGS__})
 /* The first pass reads and writes back elements beyond a short loop's end, which may be another thread's.
@@ -27,6 +30,7 @@
 #pragma GCC diagnostic ignored "-Wunknown-warning-option"
 #pragma GCC diagnostic ignored "-Wbitwise-instead-of-logical"
 #pragma GCC diagnostic ignored "-Wpsabi"
+#pragma GCC diagnostic ignored "-Waggressive-loop-optimizations" /* of iterations that bounds rule out */
 #pragma GCC diagnostic ignored "-Wunused-parameter" /* a read may be off in every lane */
 
 typedef void ms_task(void *context, int64_t thread, int64_t threads);
@@ -86,6 +90,10 @@ typedef int32_t i32x8 __attribute__((vector_size(32)));
 
 #define ms_splat_f32x8(...) ((float)(__VA_ARGS__) - (f32x8){0})
 
+MS_HELPER i32x8 ms_lt_f32x8(f32x8 a, f32x8 b) {
+  return (i32x8)(a < b);
+}
+
 MS_HELPER f32x8 ms_select_f32x8(i32x8 mask, f32x8 a, f32x8 b) {
   return (f32x8)((mask & (i32x8)a) | (~mask & (i32x8)b));
 }
@@ -112,7 +120,7 @@ MS_ENTRY int ms_pack(void *const *args, void *packed, void *workspace, int threa
   return ms_pack_with(args, packed, workspace, threads, ms_openmp);
 }
 
-static __attribute__((noinline)) void ms_nest0(const float *restrict in0, const float *restrict in1, float *restrict out0, int64_t begin, int64_t end) {
+MS_NEST void ms_nest0(const float *restrict in0, const float *restrict in1, float *restrict out0, int64_t begin, int64_t end) {
   for (int64_t i0 = begin; i0 < end; i0++) {
     for (int64_t i1 = 0; i1 < 1; i1++) {
       f32x8 temp0 = {0};
@@ -144,10 +152,10 @@ static __attribute__((noinline)) void ms_nest0(const float *restrict in0, const 
         temp2 = acc2;
         temp3 = acc3;
       }
-      *(f32x8_u *)&out0[40 * i0 + 16 * i1] = ms_select_f32x8(((i32x8)(temp0 < ms_splat_f32x8(0.0f))), ms_splat_f32x8(0.0f), temp0);
-      *(f32x8_u *)&out0[40 * i0 + 16 * i1 + 8] = ms_select_f32x8(((i32x8)(temp1 < ms_splat_f32x8(0.0f))), ms_splat_f32x8(0.0f), temp1);
-      *(f32x8_u *)&out0[40 * i0 + 16 * i1 + 20] = ms_select_f32x8(((i32x8)(temp2 < ms_splat_f32x8(0.0f))), ms_splat_f32x8(0.0f), temp2);
-      *(f32x8_u *)&out0[40 * i0 + 16 * i1 + 28] = ms_select_f32x8(((i32x8)(temp3 < ms_splat_f32x8(0.0f))), ms_splat_f32x8(0.0f), temp3);
+      *(f32x8_u *)&out0[40 * i0 + 16 * i1] = ms_select_f32x8(ms_lt_f32x8(temp0, ms_splat_f32x8(0.0f)), ms_splat_f32x8(0.0f), temp0);
+      *(f32x8_u *)&out0[40 * i0 + 16 * i1 + 8] = ms_select_f32x8(ms_lt_f32x8(temp1, ms_splat_f32x8(0.0f)), ms_splat_f32x8(0.0f), temp1);
+      *(f32x8_u *)&out0[40 * i0 + 16 * i1 + 20] = ms_select_f32x8(ms_lt_f32x8(temp2, ms_splat_f32x8(0.0f)), ms_splat_f32x8(0.0f), temp2);
+      *(f32x8_u *)&out0[40 * i0 + 16 * i1 + 28] = ms_select_f32x8(ms_lt_f32x8(temp3, ms_splat_f32x8(0.0f)), ms_splat_f32x8(0.0f), temp3);
     }
     for (int64_t i1 = 1; i1 < 2; i1++) {
       f32x8 temp4 = {0};
@@ -168,8 +176,8 @@ static __attribute__((noinline)) void ms_nest0(const float *restrict in0, const 
         temp4 = acc4;
         temp5 = acc5;
       }
-      ms_store4_f32x8(&out0[40 * i0 + 16 * i1], ms_select_f32x8(((i32x8)(temp4 < ms_splat_f32x8(0.0f))), ms_splat_f32x8(0.0f), temp4));
-      ms_store4_f32x8(&out0[40 * i0 + 16 * i1 + 20], ms_select_f32x8(((i32x8)(temp5 < ms_splat_f32x8(0.0f))), ms_splat_f32x8(0.0f), temp5));
+      ms_store4_f32x8(&out0[40 * i0 + 16 * i1], ms_select_f32x8(ms_lt_f32x8(temp4, ms_splat_f32x8(0.0f)), ms_splat_f32x8(0.0f), temp4));
+      ms_store4_f32x8(&out0[40 * i0 + 16 * i1 + 20], ms_select_f32x8(ms_lt_f32x8(temp5, ms_splat_f32x8(0.0f)), ms_splat_f32x8(0.0f), temp5));
     }
   }
 }
