@@ -53,17 +53,17 @@ def test_other_toolchains(seed, options):
 
 
 @pytest.mark.parametrize(
-    "seed",
-    [1211, 1835, 3692, 4662],
-    ids=[
-        "gcc dropped a nest",
-        "a vector compared with itself",
-        "pixels in parallel",
-        "a loop that never runs",
+    ("seed", "isa"),
+    [
+        pytest.param(1211, None, id="gcc dropped a nest"),
+        pytest.param(1835, None, id="a vector compared with itself"),
+        pytest.param(3692, None, id="pixels in parallel"),
+        pytest.param(4662, None, id="a loop that never runs"),
+        pytest.param(601, "sm_90", id="a pipeline's prologue declared a variable twice"),
     ],
 )
-def test_what_long_runs_have_found(seed):
-    report = run_campaign(seed, programs=1)
+def test_what_long_runs_have_found(seed, isa):
+    report = run_campaign(seed, 1, isa)
     assert not report.failures, report.failures[0]
 
 

@@ -110,7 +110,7 @@ class KernelPrinter:
                 own = statement.buffers if isinstance(statement, Allocate) else ()
                 declared = [self._declaration(buffer) for buffer in own if buffer.scope is not Scope.SHARED]
                 scope = [*declared, *self._block(statement.body)]
-                lines += ["{", *indented(scope), "}"] if declared and len(block) > 1 else scope
+                lines += ["{", *indented(scope), "}"] if declared else scope
         return lines
 
     def _loop(self, loop: For) -> list[str]:
