@@ -77,7 +77,6 @@ def _prepare(plan: Plan, spec: str, folder: Path) -> tuple[dict[str, list[Entry]
     tunings: dict[str, list[Any]] = {}
     named = SAME_AS.get(spec.removeprefix("experiments/spellings.py:"), spec)
     operator, _ = named_operator(named)
-    anywhere = f"{Path.cwd() / spec}" if ".py:" in spec else spec  # jobs run in their checkout's folder
     budgets: dict[str, tuple[int | None, float | None]] = {"tuned": (plan.trials, plan.seconds)}
     if "tvm" in plan.contestants and (definition := tvm_definition(spec)):
         # Kept for the machine and not for the run: TVM does not change with our source.
@@ -102,11 +101,11 @@ def _prepare(plan: Plan, spec: str, folder: Path) -> tuple[dict[str, list[Entry]
         prefix = "" if checkout == REPOSITORY else f"{slug(checkout.name)}-"
         for seed in range(plan.seeds):
             where = folder / f"{prefix}trials={trials}-seconds={seconds}-seed={seed}"
-            settings = {"spec": anywhere, "seed": seed, "trials": trials, "seconds": seconds}
+            settings = {"spec": spec, "seed": seed, "trials": trials, "seconds": seconds}
             tunings.setdefault(name, []).append(run_job(plan, "tune", where, settings, checkout=checkout))
             entries.setdefault(name, []).append(Entry("kernel", str(where / "kernel")))
     if "untuned" in plan.contestants:
-        run_job(plan, "build", folder / "untuned", {"spec": anywhere})
+        run_job(plan, "build", folder / "untuned", {"spec": spec})
         entries["untuned"] = [Entry("kernel", str(folder / "untuned" / "kernel"))]
     if "torch" in plan.contestants and operator:
         entries["torch"] = [Entry("torch", named)]
@@ -128,6 +127,8 @@ def run_job(
         print(f"{job}: {folder.parent.name}/{folder.name}", file=sys.stderr)
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
+        if ".py:" in settings.get("spec", ""):
+            settings = settings | {"spec": str(Path.cwd() / settings["spec"])}  # the job runs elsewhere
         with tempfile.TemporaryDirectory() as cache, open(folder / "log.txt", "w") as log:
             command = [python, "-m", "experiments.bench.jobs", job, str(folder), json.dumps(settings)]
             environment = plan.environment(checkout) | {"RAY_MSCHED_CACHE": cache}

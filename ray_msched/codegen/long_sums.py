@@ -33,14 +33,15 @@ def find_cut(
     if (definition.combiner, definition.tensor.dtype) != ("sum", "float32"):
         return None
     block = BLOCK_OF_A_PRODUCT if _is_product(definition) else BLOCK
+    longest = 2 * block  # a sum, or a loop within a block, is left whole up to this many terms
     # Each lane of a vector has a sum of its own.
     chained = [loop for loop in loops if loop.is_reduction and kinds[loop] is not LoopKind.VECTORIZED]
-    if prod(loop.extent for loop in chained) <= 2 * block:
+    if prod(loop.extent for loop in chained) <= longest:
         return None
-    inside = 1  # a loop is left whole in a block that is no longer than a sum that needs no cut
+    inside = 1
     for loop in reversed(chained):
         is_serial = kinds[loop] is LoopKind.SERIAL
-        if loop.extent > 1 and inside * loop.extent > 2 * block and (is_serial or inside > 1):
+        if loop.extent > 1 and inside * loop.extent > longest and (is_serial or inside > 1):
             return Cut(loops.index(loop), max(block // inside, 1) if is_serial else 1)
         inside *= loop.extent
     return None

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ray_msched.ir.promotion import MATHS
+from ray_msched.ir import promotion
+from ray_msched.ir.expr import SYMBOLS
 
 
 class Template(NamedTuple):
@@ -25,15 +26,15 @@ def _binary(body: str) -> Template:
     return Template("$T a, $T b", body)
 
 
+_RELATIONS = {name: SYMBOLS[name] for name in promotion.COMPARISONS}
 # As calls, so that a compiler does not warn of a user's `x == x`, and may still warn of our own tests.
-_RELATIONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 COMPARISONS = {
     name: Template("$T a, $T b", f"return a {sign} b;", "int") for name, sign in _RELATIONS.items()
 }
 
 # NumPy's results, where C's differ or are undefined. `$F` is the suffix of a maths builtin.
 SCALAR_FLOAT = {
-    **{name: _unary(f"return __builtin_{name}$F(x);") for name in ("floor", *MATHS)},
+    **{name: _unary(f"return __builtin_{name}$F(x);") for name in ("floor", *promotion.MATHS)},
     "abs": _unary("return __builtin_fabs$F(x);"),
     "round": _unary("return __builtin_rint$F(x);"),
     "pow": _binary("return __builtin_pow$F(a, b);"),

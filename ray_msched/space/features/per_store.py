@@ -107,8 +107,8 @@ def _row(state: State, stage: Stage, target: Target, steps: LoopSteps, whole: _W
     overhead += costs.LOOP_ENTRY * outer_iterations
 
     jobs = nest[0].extent if parts else 1
-    parallel = (parts[0], jobs) if parts else None
-    memory = _memory(state, target, summary, footprints, _repeats(iterations, loops), parallel, whole)
+    shared = parts[0] if parts else None
+    memory = _memory(state, target, summary, footprints, _repeats(iterations, loops), shared, jobs, whole)
     shared_lines = 0.0
     if parts and not footprints[0].is_aligned:
         shared_lines = memory.pieces * (volume(definition.reduce_axes) / (tile.length or 1))
@@ -209,16 +209,16 @@ def _memory(
     summary: Summary,
     footprints: list[Footprint],
     repeats: list[float],
-    parallel: tuple[IterDomain, int] | None,
+    shared: IterDomain | None,
+    jobs: int,
     whole: _Whole,
 ) -> _Memory:
-    """`parallel` is the outermost loop that threads share, and their number of jobs."""
+    """`shared` is the outermost loop that threads share."""
     claimed = [sum(level) for level in zip(*[each.room for each in footprints], strict=True)]
     from_l2, l1_set = traffic(footprints, claimed, repeats, costs.USABLE_L1 * target.l1_bytes)
     from_l3, l2_set = traffic(footprints, claimed, repeats, costs.USABLE_L2 * target.l2_bytes)
     cycles = exchanged = foreign = 0.0
-    pieces = [each.pieces(parallel[0], target.threads) if parallel else 1.0 for each in footprints]
-    jobs = parallel[1] if parallel else 1
+    pieces = [each.pieces(shared, target.threads) if shared is not None else 1.0 for each in footprints]
     buffers: list[tuple[float, ...]] = []
     for position, (operand, each) in enumerate(zip(summary.operands, footprints, strict=True)):
         near, far, writer = from_l2[position], from_l3[position], state.writers.get(operand.tensor)
