@@ -6,10 +6,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import threadpoolctl
 
 import ray_msched as ms
 from ray_msched.ir.dtypes import FLOATS, is_float, numpy_dtype
-from ray_msched.ir.reference import evaluate, expect, plan
+from ray_msched.ir.reference import contraction, evaluate, expect, plan
 from tests.ir.simulate import simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -163,6 +164,32 @@ def test_a_masked_infinity_stays_out_of_a_contraction():
     X, k = ms.placeholder(4), ms.reduce_axis(4)
     dag = ms.ComputeDAG([X], [ms.compute(4, lambda i: ms.sum(ms.where(k <= i, X[k] * X[k], 0), k))])
     assert evaluate(dag, [np.array([1, 2, np.inf, 3], np.float32)])[0].tolist() == [1, 5, np.inf, np.inf]
+
+
+def test_products_use_one_blas_thread_and_leave_the_limit_as_it_was(monkeypatch):
+    blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
+    product, seen = contraction._matrix_product, set()
+
+    def watched(*arguments):
+        seen.update(pool["num_threads"] for pool in blas.info())
+        return product(*arguments)
+
+    monkeypatch.setattr(contraction, "_matrix_product", watched)
+    with blas.limit(limits=2):
+        evaluate(ms.workload("matmul:m=8,n=8,k=8"), [np.ones((8, 8), np.float32)] * 2)
+        assert {pool["num_threads"] for pool in blas.info()} == {2}
+    assert seen == {1}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize("sizes", [(3, 4, 5, 6), (6, 5, 4, 3), (2, 1, 7, 9)])
+def test_a_sum_over_axes_that_some_factors_lack(dtype, sizes):
+    a, b, c = (ms.placeholder(sizes[n : n + 2], dtype) for n in range(3))
+    j, k, unused = map(ms.reduce_axis, (*sizes[1:3], 3))
+    chain = ms.compute((sizes[0], sizes[3]), lambda i, m: ms.sum(a[i, j] * b[j, k] * c[k, m], [j, k, unused]))
+    most, rng = 2**62 if dtype == "int64" else 9, np.random.default_rng(0)
+    x, y, z = (rng.integers(most, size=each.shape).astype(dtype) for each in (a, b, c))
+    assert np.array_equal(evaluate(ms.ComputeDAG([a, b, c], chain), [x, y, z])[0], 3 * x @ y @ z)
 
 
 def test_unspecified_conversions_accept_anything():

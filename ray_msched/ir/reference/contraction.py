@@ -141,7 +141,12 @@ def _integer_product(sides: Sequence[Array], lengths: dict[int, int]) -> Array:
 def _matrix_product(sides: Sequence[Array], lengths: dict[int, int]) -> Array:
     """The sum of the two sides' product along the dimensions in `lengths`, which are kept."""
     dtype = np.result_type(*sides)
-    left, right = (stretched(side.astype(dtype, copy=False), lengths) for side in sides)
+    left, right = (side.astype(dtype, copy=False) for side in sides)
+    for dim in lengths:  # one that a side lacks is summed first, which is how a chain of matrices gets cheap
+        if right.shape[dim] == 1:
+            left = stretched(left, {dim: lengths[dim]}).sum(dim, keepdims=True)
+        elif left.shape[dim] == 1:
+            right = right.sum(dim, keepdims=True)
     kept = [dim for dim in range(left.ndim) if dim not in lengths]
     batch = [dim for dim in kept if left.shape[dim] == right.shape[dim]]
     rows = [dim for dim in kept if left.shape[dim] > right.shape[dim]]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from math import prod
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from ray_msched.errors import Error
 from ray_msched.ir.domain import IterDomain
@@ -27,11 +29,13 @@ class _NeedsTerms(Exception):
 
 def evaluate_tensor(tensor: Tensor, known: Mapping[Tensor, Estimate]) -> Estimate:
     plan = Plan(tensor)
-    while True:
-        try:
-            return _Evaluator(plan, known).whole(tensor)
-        except _NeedsTerms as refusal:
-            plan.take_term_by_term(refusal.args[0])
+    # On a busy machine BLAS's threads wait for each other, and a block's product takes tens of times as long.
+    with threadpool_limits(1, "blas") if plan.contractions else nullcontext():
+        while True:
+            try:
+                return _Evaluator(plan, known).whole(tensor)
+            except _NeedsTerms as refusal:
+                plan.take_term_by_term(refusal.args[0])
 
 
 def _held_as(dtype: str) -> np.dtype:

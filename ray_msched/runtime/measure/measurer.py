@@ -25,7 +25,7 @@ from ray_msched.runtime.measure.problem import Problem
 from ray_msched.runtime.measure.trial import Trial
 from ray_msched.runtime.measure.verify import require_signature
 from ray_msched.runtime.toolchain.build import Artifact
-from ray_msched.target import Gpu, available_cpus
+from ray_msched.target import Gpu
 
 _ROUNDS = 5
 _SLOW_ROUNDS, _SLOW_SECONDS = 3, 0.02
@@ -192,11 +192,9 @@ def _keeper_environment() -> dict[str, str]:
     } | {
         "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
         "PYTHONWARNINGS": "ignore::DeprecationWarning",
-        # The reference may use every core, but not through OpenMP, which would not survive the forks.
-        # Kernels ask for their threads by number.
+        # A pool of threads would not survive the forks. Kernels ask for their threads by number.
         "OMP_NUM_THREADS": "1",
-        "OPENBLAS_NUM_THREADS": str(available_cpus()),
-        "OPENBLAS_THREAD_TIMEOUT": "4",
+        "OPENBLAS_NUM_THREADS": "1",
     }
 
 
